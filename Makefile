@@ -1,0 +1,133 @@
+# Needs Rust, a C compiler, make and Python 3.11+; `test` also needs Node 20+ and curl.
+# Everything else is installed under target/tools, without root.
+
+CARGO ?= cargo
+PYTHON ?= python3
+# Moves `make run` off the ports in config/demo.toml; 0 picks a free one.
+PORT ?=
+# An Envoy binary for `make bench` to measure too, and more flags for the harness.
+ENVOY ?=
+BENCH_FLAGS ?=
+
+CMAKE_VERSION := 4.5.1
+
+TOOLS := target/tools
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+PY := tests/interop/python
+TS := tests/interop/typescript
+
+# pingora builds zlib-ng with cmake, which its build script finds by this variable.
+export CMAKE := $(CURDIR)/$(TOOLS)/cmake/bin/cmake
+export RUFF_CACHE_DIR := $(TOOLS)/cache/ruff
+export MYPY_CACHE_DIR := $(TOOLS)/cache/mypy
+# The test of `make run` starts the script as that target does.
+export PYTHON
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.PHONY: build run test lint lint-rust lint-python lint-typescript lint-shell lint-locks
+.PHONY: bench bench-quick tools need-rust need-rust-linters need-python need-node need-curl
+
+build: $(TOOLS)/cmake/.$(CMAKE_VERSION) | need-rust
+	$(CARGO) build --release --workspace --locked
+
+run: build | need-python
+	@exec $(PYTHON) config/demo.py --binaries "$(RELEASE)" $(if $(PORT),--port $(PORT))
+
+# The checks come first, so that nobody learns of a missing program after a long build.
+test: need-rust need-python need-node need-curl lint tools
+	$(CARGO) test --workspace --locked --no-fail-fast
+
+lint: lint-locks lint-shell lint-python lint-typescript lint-rust
+
+lint-rust: $(TOOLS)/cmake/.$(CMAKE_VERSION) | need-rust-linters
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+
+# Each driver is type-checked against the SDK that it drives.
+RUFF_ARGS := --config $(PY)/ruff.toml config $(PY)
+MYPY := $(TOOLS)/lint/bin/mypy --strict --python-version 3.11
+lint-python: $(addsuffix /.installed,$(TOOLS)/lint $(TOOLS)/mcp1 $(TOOLS)/mcp2)
+	$(TOOLS)/lint/bin/ruff format --check $(RUFF_ARGS)
+	$(TOOLS)/lint/bin/ruff check $(RUFF_ARGS)
+	$(MYPY) config/demo.py
+	$(MYPY) --python-executable $(TOOLS)/mcp1/bin/python $(PY)/mcp1.py
+	$(MYPY) --python-executable $(TOOLS)/mcp2/bin/python $(PY)/mcp2.py
+
+# Compiling the drivers type-checks them.
+lint-typescript: $(TOOLS)/node/.compiled
+	cd $(TS) && node_modules/.bin/prettier --check . && node_modules/.bin/eslint --max-warnings 0
+
+lint-shell: $(TOOLS)/lint/.installed
+	$(TOOLS)/lint/bin/shellcheck .ci/run
+
+# A lock file made behind a mirror would send everyone else to that mirror.
+lint-locks:
+	@! grep -nE '"resolved":|^--(extra-)?index-url|^--find-links' \
+		$(TS)/package-lock.json $(PY)/requirements-*.txt \
+		|| { echo "error: a lock file names a registry" >&2; exit 1; }
+
+BENCH = "$(RELEASE)/weir-loadtest" bench --weir "$(RELEASE)/weir" $(if $(ENVOY),--envoy "$(ENVOY)")
+
+bench: build
+	$(BENCH) --json target/benchmark.json --chart docs/benchmark.svg $(BENCH_FLAGS)
+
+bench-quick: build
+	$(BENCH) --quick $(BENCH_FLAGS)
+
+# All that a plain `cargo test` needs.
+tools: $(TOOLS)/cmake/.$(CMAKE_VERSION) $(TOOLS)/node/.compiled
+tools: $(addsuffix /.installed,$(TOOLS)/mcp1 $(TOOLS)/mcp2 $(TOOLS)/reference)
+
+$(TOOLS)/cmake/.$(CMAKE_VERSION): | need-python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --only-binary :all: cmake==$(CMAKE_VERSION)
+	@touch $@
+
+# One virtual environment for each file of pins.
+$(TOOLS)/%/.installed: $(PY)/requirements-%.txt | need-python
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+$(TOOLS)/reference/.installed: $(PY)/requirements-reference.txt $(TOOLS)/mcp2/.installed
+	rm -rf $(@D)
+	$(TOOLS)/mcp2/bin/pip download --quiet --no-deps --requirement $< --dest $(@D)
+	tar -xzf $(@D)/mcp-*.tar.gz --strip-components 1 -C $(@D)
+	@touch $@
+
+$(TOOLS)/node/.installed: $(TS)/package.json $(TS)/package-lock.json | need-node
+	mkdir -p $(@D)
+	cp $^ $(@D)
+	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+# The link lets the compiler, the linter and editors resolve the sources' imports.
+$(TS)/node_modules: | $(TOOLS)/node/.installed
+	ln -sfn ../../../$(TOOLS)/node/node_modules $@
+
+TS_SOURCES := $(TS)/tsconfig.json $(wildcard $(TS)/*.ts)
+$(TOOLS)/node/.compiled: $(TOOLS)/node/.installed $(TS_SOURCES) | $(TS)/node_modules
+	$(TOOLS)/node/node_modules/.bin/tsc --project $(TS) --outDir $(@D)/dist
+	@touch $@
+
+# $(call need,CHECK,WHAT) stops the build, naming WHAT, unless the command CHECK succeeds.
+need = @$(1) >/dev/null 2>&1 || { echo "error: this needs $(2)" >&2; exit 1; }
+
+need-rust:
+	$(call need,$(CARGO) --version,Rust: see https://rustup.rs)
+	$(call need,$(CC) --version,a C compiler)
+
+need-rust-linters: need-rust
+	$(call need,$(CARGO) fmt --version,rustfmt: run rustup component add rustfmt)
+	$(call need,$(CARGO) clippy --version,clippy: run rustup component add clippy)
+
+need-python:
+	$(call need,$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))',Python 3.11 or later (PYTHON=... names another))
+	$(call need,$(PYTHON) -c 'import ensurepip',Python's venv module (python3-venv on Debian))
+
+need-node:
+	$(call need,node -e 'process.exit(+(parseInt(process.versions.node) < 20))',Node 20 or later)
+	$(call need,npm --version,npm)
+
+need-curl:
+	$(call need,curl --version,curl)
