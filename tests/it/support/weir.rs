@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
-use std::{fs, thread};
+use std::{fs, mem, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -62,6 +62,12 @@ impl Weir {
             .await
     }
 
+    /// Waits until discovery of `upstream` has failed.
+    pub async fn unavailable(&self, upstream: &str) -> Value {
+        self.logged("upstream unavailable", &[("upstream", upstream)])
+            .await
+    }
+
     /// The log lines so far that have this message and these fields.
     pub fn lines(&self, message: &str, fields: &[(&str, &str)]) -> Vec<Value> {
         let log = self.log.borrow();
@@ -113,6 +119,15 @@ impl Weir {
         self.signal(Signal::SIGTERM);
         let status = self.exited().await;
         assert!(status.success(), "{status}");
+    }
+
+    /// Stops weir, and starts it again in the same directory. The port may change.
+    pub async fn restart(mut self) -> Self {
+        self.stop().await;
+        let config = fs::read_to_string(self.setup.path(CONFIG)).unwrap();
+        mem::replace(&mut self.setup, Setup::new())
+            .start(&config)
+            .await
     }
 
     async fn wait_for<T>(&self, what: &str, find: impl Fn() -> Option<T>) -> T {

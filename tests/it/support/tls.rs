@@ -1,0 +1,75 @@
+//! Throw-away certificates, and the TLS settings that present or trust them.
+
+use std::sync::Arc;
+
+use rcgen::{CertifiedKey, KeyPair};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use super::Setup;
+
+/// A certificate that is its own root, and its key.
+pub struct Identity(CertifiedKey<KeyPair>);
+
+impl Identity {
+    pub fn loopback() -> Self {
+        Self::named(&["localhost", "127.0.0.1"])
+    }
+
+    pub fn named(names: &[&str]) -> Self {
+        let names = Vec::from_iter(names.iter().map(|&name| name.to_owned()));
+        Self(rcgen::generate_simple_self_signed(names).unwrap())
+    }
+
+    /// Writes `{stem}.pem` and `{stem}.key`.
+    pub fn save(&self, setup: &Setup, stem: &str) {
+        setup.write(&format!("{stem}.pem"), &self.0.cert.pem());
+        setup.write(&format!("{stem}.key"), &self.0.signing_key.serialize_pem());
+    }
+
+    /// For a client that trusts this certificate alone.
+    pub fn trusted(&self, alpn: &[&str]) -> Arc<ClientConfig> {
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(self.roots())
+            .with_no_client_auth();
+        config.alpn_protocols = protocols(alpn);
+        config.into()
+    }
+
+    /// For a server that presents this certificate, and insists on `client`'s if there is one.
+    pub fn presented(&self, alpn: &[&str], client: Option<&Self>) -> Arc<ServerConfig> {
+        let verifier = match client {
+            Some(client) => WebPkiClientVerifier::builder_with_provider(client.roots(), provider())
+                .build()
+                .unwrap(),
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let key = PrivateKeyDer::Pkcs8(self.0.signing_key.serialize_der().into());
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(vec![self.0.cert.der().clone()], key)
+            .unwrap();
+        config.alpn_protocols = protocols(alpn);
+        config.into()
+    }
+
+    fn roots(&self) -> Arc<RootCertStore> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.0.cert.der().clone()).unwrap();
+        roots.into()
+    }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
+fn protocols(alpn: &[&str]) -> Vec<Vec<u8>> {
+    alpn.iter().map(|name| name.as_bytes().into()).collect()
+}
