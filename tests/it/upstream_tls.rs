@@ -1,0 +1,121 @@
+//! TLS to upstreams: whom weir trusts, and what it negotiates.
+
+use http::Version;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_server_is_verified_against_the_system_roots_or_the_ca_file() {
+    for (roots, tls, trusted) in [
+        ("server.pem", "", true),
+        ("other.pem", "", false),
+        ("other.pem", "ca_file = 'server.pem'", true),
+        ("other.pem", "ca_file = 'other.pem'", false),
+        ("other.pem", "insecure = true", true),
+    ] {
+        let (server, setup) = (Identity::loopback(), trusting(roots));
+        server.save(&setup, "server");
+        let upstream = secured(&server, &["http/1.1"], None);
+        let weir = setup
+            .start(&upstream.config(&format!("tls = {{ {tls} }}")))
+            .await;
+        assert_eq!(reaches(&weir, &upstream).await, trusted, "{roots} {tls}");
+    }
+}
+
+#[tokio::test]
+async fn the_certificate_must_name_the_server() {
+    let server = Identity::named(&["mcp.weir.test"]);
+    for (tls, trusted) in [
+        ("", false),
+        ("server_name = 'other.weir.test'", false),
+        ("server_name = 'mcp.weir.test'", true),
+    ] {
+        let setup = trusting("server.pem");
+        server.save(&setup, "server");
+        let upstream = secured(&server, &[], None);
+        let weir = setup
+            .start(&upstream.config(&format!("tls = {{ {tls} }}")))
+            .await;
+        assert_eq!(reaches(&weir, &upstream).await, trusted, "{tls}");
+    }
+}
+
+#[tokio::test]
+async fn one_upstreams_trust_is_not_lent_to_another_at_the_same_address() {
+    let upstream = secured(&Identity::loopback(), &["h2"], None);
+    let strict = upstream.config("lazy = true").replace("'a'", "'strict'");
+    let config = upstream.config("tls = { insecure = true }") + &strict + ONE_THREAD;
+    let weir = trusting("other.pem").start(&config).await;
+    assert!(reaches(&weir, &upstream).await);
+    Client::new(&weir)
+        .call("strict__echo")
+        .await
+        .failure("upstream_unavailable");
+}
+
+#[tokio::test]
+async fn a_client_certificate_is_presented() {
+    let (server, client) = (Identity::loopback(), Identity::named(&["weir"]));
+    for (tls, admitted) in [
+        ("cert_file = 'weir.pem', key_file = 'weir.key'", true),
+        ("", false),
+    ] {
+        let setup = trusting("server.pem");
+        server.save(&setup, "server");
+        client.save(&setup, "weir");
+        let upstream = secured(&server, &[], Some(&client));
+        let weir = setup
+            .start(&upstream.config(&format!("tls = {{ {tls} }}")))
+            .await;
+        assert_eq!(reaches(&weir, &upstream).await, admitted, "{tls}");
+    }
+}
+
+#[tokio::test]
+async fn alpn_picks_the_http_version_unless_one_is_pinned() {
+    for (setting, offered, expected) in [
+        ("auto", &["h2", "http/1.1"][..], Version::HTTP_2),
+        ("auto", &["http/1.1"], Version::HTTP_11),
+        ("auto", &[], Version::HTTP_11),
+        ("1.1", &["h2", "http/1.1"], Version::HTTP_11),
+        ("2", &["http/1.1", "h2"], Version::HTTP_2),
+    ] {
+        let upstream = secured(&Identity::loopback(), offered, None);
+        let config = format!("http_version = '{setting}'\ntls = {{ insecure = true }}");
+        let weir = Weir::start(&upstream.config(&config)).await;
+
+        // Longer than a TLS record, and than HTTP/2's first window.
+        let arguments = padding(200 * KIB);
+        let answer = Client::new(&weir).call_with("a__echo", &arguments).await;
+        assert!(answer.text().contains(&arguments), "{answer:?}");
+        assert_eq!(
+            upstream.last("tools/call").head.version,
+            expected,
+            "{setting} {offered:?}"
+        );
+    }
+}
+
+/// A set-up whose system roots are the file `roots`. `other.pem` is a stranger's certificate.
+fn trusting(roots: &str) -> Setup {
+    let setup = Setup::new();
+    Identity::loopback().save(&setup, "other");
+    let roots = setup.path(roots);
+    setup.env("SSL_CERT_FILE", roots)
+}
+
+fn secured(server: &Identity, alpn: &[&str], client: Option<&Identity>) -> Upstream {
+    let tls = Some(server.presented(alpn, client));
+    Upstream::start("a", Script::modern().with(|s| s.tls = tls))
+}
+
+/// Either a call gets through, or nothing at all was sent.
+async fn reaches(weir: &Weir, upstream: &Upstream) -> bool {
+    let answer = Client::new(weir).call("a__echo").await;
+    if !answer.succeeded() {
+        answer.failure("upstream_unavailable");
+        assert!(upstream.requests().is_empty());
+    }
+    answer.succeeded()
+}
