@@ -66,6 +66,7 @@ impl Identity {
     }
 }
 
+#[expect(deprecated, reason = "ring is the provider that the workspace builds")]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
