@@ -34,7 +34,9 @@ run: build | need-python
 	@exec $(PYTHON) config/demo.py --binaries "$(RELEASE)" $(if $(PORT),--port $(PORT))
 
 # The checks come first, so that nobody learns of a missing program after a long build.
-test: need-rust need-python need-node need-curl lint tools
+# The demo's test runs weir-loadtest, which `cargo test` alone does not promise to build.
+test: need-rust-linters need-python need-node need-curl lint tools
+	$(CARGO) build --workspace --bins --tests --locked
 	$(CARGO) test --workspace --locked --no-fail-fast
 
 lint: lint-locks lint-shell lint-python lint-typescript lint-rust
@@ -51,7 +53,7 @@ lint-python: $(addsuffix /.installed,$(TOOLS)/lint $(TOOLS)/mcp1 $(TOOLS)/mcp2)
 	$(TOOLS)/lint/bin/ruff check $(RUFF_ARGS)
 	$(MYPY) config/demo.py
 	$(MYPY) --python-executable $(TOOLS)/mcp1/bin/python $(PY)/mcp1.py
-	$(MYPY) --python-executable $(TOOLS)/mcp2/bin/python $(PY)/mcp2.py
+	$(MYPY) --python-executable $(TOOLS)/mcp2/bin/python $(PY)/mcp2.py $(PY)/cancellable.py
 
 # Compiling the drivers type-checks them.
 lint-typescript: $(TOOLS)/node/.compiled
@@ -74,7 +76,7 @@ bench: build
 bench-quick: build
 	$(BENCH) --quick $(BENCH_FLAGS)
 
-# All that a plain `cargo test` needs.
+# The outside programs that building and testing need.
 tools: $(TOOLS)/cmake/.$(CMAKE_VERSION) $(TOOLS)/node/.compiled
 tools: $(addsuffix /.installed,$(TOOLS)/mcp1 $(TOOLS)/mcp2 $(TOOLS)/reference)
 

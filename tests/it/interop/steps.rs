@@ -1,0 +1,93 @@
+//! What to ask of each reference server. Nothing here needs a request from server to client.
+
+use serde_json::json;
+
+use super::driver::Step;
+
+pub struct Steps {
+    pub succeeding: Vec<Step>,
+    /// These end in a JSON-RPC error of the server's own.
+    pub failing: Vec<Step>,
+}
+
+impl Steps {
+    pub fn everything() -> Self {
+        let template = "demo://resource/dynamic/text/{resourceId}";
+        let steps = [
+            Step::call("echo", json!({"message": AWKWARD})),
+            Step::call("echo", json!({"message": AWKWARD.repeat(1500)})),
+            Step::call("get-sum", json!({"a": 0.1, "b": -2e21})),
+            Step::call("get-sum", json!({"a": "not a number"})),
+            Step::call("get-tiny-image", json!({})),
+            Step::call("get-structured-content", json!({"location": "Chicago"})),
+            Step::call("get-annotated-message", json!({"messageType": "error"})),
+            Step::call("get-resource-links", json!({"count": 3})),
+            Step::call("get-resource-reference", json!({"resourceType": "Blob"})),
+            Step::read("demo://resource/static/document/architecture.md"),
+            Step::read("demo://resource/dynamic/text/7"),
+            Step::read("demo://resource/dynamic/blob/8"),
+            Step::prompt("simple-prompt", json!({})),
+            Step::prompt("args-prompt", json!({"city": AWKWARD})),
+            Step::prompt(
+                "resource-prompt",
+                json!({"resourceType": "Text", "resourceId": "2"}),
+            ),
+            Step::complete_prompt("completable-prompt", "department", "S"),
+            Step::complete_template(template, "resourceId", "12"),
+        ];
+        Self {
+            succeeding: LISTS.map(Step::list).into_iter().chain(steps).collect(),
+            failing: vec![
+                Step::read("demo://resource/dynamic/text/none"),
+                Step::prompt("args-prompt", json!({})),
+            ],
+        }
+    }
+
+    pub fn reference() -> Self {
+        let steps = [
+            Step::call("test_simple_text", json!({})),
+            Step::call("test_image_content", json!({})),
+            Step::call("test_audio_content", json!({})),
+            Step::call("test_embedded_resource", json!({})),
+            Step::call("test_multiple_content_types", json!({})),
+            Step::call("test_error_handling", json!({})),
+            Step::call("test_tool_with_logging", json!({})),
+            // In the modern era the server insists on a header that mirrors this argument.
+            Step::call("test_x_mcp_header", json!({"region": "north"})),
+            Step::call("test_x_mcp_header", json!({"region": AWKWARD})),
+            Step::read("test://static-text"),
+            Step::read("test://static-binary"),
+            Step::read("test://template/42/data"),
+            Step::prompt("test_simple_prompt", json!({})),
+            Step::prompt("test_prompt_with_image", json!({})),
+            Step::prompt(
+                "test_prompt_with_arguments",
+                json!({"arg1": AWKWARD, "arg2": ""}),
+            ),
+            Step::prompt(
+                "test_prompt_with_embedded_resource",
+                json!({"resourceUri": "test://static-text"}),
+            ),
+            Step::complete_prompt("test_prompt_with_arguments", "arg1", "a"),
+            Step::complete_template("test://template/{id}/data", "id", "4"),
+        ];
+        Self {
+            succeeding: LISTS.map(Step::list).into_iter().chain(steps).collect(),
+            failing: vec![
+                Step::read("test://absent"),
+                Step::prompt("test_prompt_with_arguments", json!({"arg1": ""})),
+            ],
+        }
+    }
+}
+
+const LISTS: [&str; 4] = [
+    "tools/list",
+    "resources/list",
+    "resources/templates/list",
+    "prompts/list",
+];
+
+/// Escapes, line breaks, wide characters, and text that looks like something to rewrite.
+const AWKWARD: &str = "\"uri\":\"demo://x\" \\ \r\n\ndata: café 🌊";
