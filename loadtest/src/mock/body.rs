@@ -73,12 +73,15 @@ impl hyper::body::Body for Body {
     }
 }
 
-/// The writing end of a live body. Writes to a reader that has left are lost.
+/// The writing end of a live body.
 pub(super) struct Feed(mpsc::Sender<io::Result<Bytes>>);
 
 impl Feed {
     pub(super) async fn send(&self, piece: impl Into<Bytes>) {
-        _ = self.0.send(Ok(piece.into())).await;
+        if self.0.send(Ok(piece.into())).await.is_err() {
+            // An endless producer would otherwise never yield, and so never be dropped.
+            std::future::pending().await
+        }
     }
 
     /// Closes the connection (HTTP/1.1) or resets the stream (HTTP/2).
