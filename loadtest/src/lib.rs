@@ -2,11 +2,21 @@
 //!
 //! Nothing here shares code with weir, and HTTP comes from hyper, so a mistake in the proxy
 //! cannot hide behind the same mistake in the harness.
+//!
+//! The generator and the benchmark need Linux, for its timers, CPU affinity and `/proc`.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+#[cfg(target_os = "linux")]
+pub mod bench;
+#[cfg(target_os = "linux")]
+pub mod load;
 mod mcp;
 pub mod mock;
 pub mod payload;
+#[cfg(target_os = "linux")]
+mod process;
+mod table;
 pub mod tls;
 mod units;

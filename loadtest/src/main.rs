@@ -1,5 +1,8 @@
+use std::process::ExitCode;
+
 use anyhow::Result;
 use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use weir_loadtest::mock::{self, Mock};
 
 /// Load tests for MCP servers and proxies
@@ -8,13 +11,43 @@ use weir_loadtest::mock::{self, Mock};
 enum Command {
     /// Serve a mock MCP server
     Mock(mock::Options),
+    /// Call a tool at an MCP URL over and over, and check every answer
+    #[cfg(target_os = "linux")]
+    Load(weir_loadtest::load::Options),
+    /// Measure weir beside nginx and HAProxy
+    #[cfg(target_os = "linux")]
+    Bench(weir_loadtest::bench::Options),
 }
 
-fn main() -> Result<()> {
-    let Command::Mock(options) = Command::parse();
+fn main() -> ExitCode {
+    raise_descriptor_limit();
+    let outcome = match Command::parse() {
+        Command::Mock(options) => serve(options),
+        #[cfg(target_os = "linux")]
+        Command::Load(options) => weir_loadtest::load::run(options),
+        #[cfg(target_os = "linux")]
+        Command::Bench(options) => weir_loadtest::bench::run(options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(options: mock::Options) -> Result<()> {
     let mock = Mock::start(options)?;
     println!("listening on {}", mock.url());
     loop {
         std::thread::park();
+    }
+}
+
+/// The usual soft limit, 1,024, is too few sockets. Child processes inherit the new one.
+fn raise_descriptor_limit() {
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::TlsAcceptor;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// A certificate and its key, as PEM files.
 #[derive(Clone, Debug)]
@@ -36,11 +37,35 @@ impl Identity {
 pub(crate) fn acceptor(cert: &Path, key: &Path) -> Result<TlsAcceptor> {
     let key = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("cannot read a private key from {}", key.display()))?;
-    let mut config = ServerConfig::builder()
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(certificates(cert)?, key)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config).into())
+}
+
+/// Offers only `protocol`. Trusts the certificates in `ca_file`, or else the system's.
+pub(crate) fn connector(ca_file: Option<&Path>, protocol: &[u8]) -> Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match ca_file {
+        Some(file) => certificates(file)?,
+        None => rustls_native_certs::load_native_certs().context("cannot read the system roots")?,
+    });
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.alpn_protocols = vec![protocol.to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but the workspace builds it"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {

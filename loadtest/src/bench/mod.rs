@@ -1,0 +1,132 @@
+//! The benchmark that compares weir with nginx, HAProxy and Envoy.
+//!
+//! A [`Row`] starts its servers in a [`Lab`], measures them in rounds, and holds weir's figures
+//! against its targets. A missed target is a result; a row whose calls fail is an error.
+
+mod chart;
+mod check;
+mod daemon;
+mod lab;
+mod proxy;
+mod report;
+mod results;
+mod rows;
+mod samples;
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::check::Check;
+use self::lab::Lab;
+use self::report::Report;
+use self::rows::Row;
+
+pub fn run(options: Options) -> Result<()> {
+    let lab = Lab::new(&options)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let report = runtime.block_on(async {
+        // Returning, unlike dying, stops the servers that a row has started.
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::select! {
+            report = measure(&lab, options.rows()) => Ok(report),
+            _ = interrupt.recv() => bail!("interrupted"),
+            _ = terminate.recv() => bail!("terminated"),
+        }
+    })?;
+    print!("\nSummary\n{}", report.summary());
+
+    if let Some(file) = &options.json {
+        write(file, &serde_json::to_string_pretty(&report)?)?;
+    }
+    let broken = report.broken_rows();
+    ensure!(broken.is_empty(), "rows failed: {}", broken.join(", "));
+    if let Some(file) = &options.chart {
+        match chart::draw(&report) {
+            Some(svg) => write(file, &svg)?,
+            None => eprintln!("no chart: none of these rows has a peer"),
+        }
+    }
+    ensure!(
+        !(options.quick && report.checks().any(Check::is_clearly_missed)),
+        "weir is clearly slower than its target"
+    );
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// The weir binary to measure
+    #[arg(long, value_name = "PATH")]
+    weir: PathBuf,
+    /// An Envoy binary, to measure its mcp_router filter in the legacy row
+    #[arg(long, value_name = "PATH")]
+    envoy: Option<PathBuf>,
+    /// The rows to run [default: all]
+    #[arg(long, value_name = "ROW,...", value_delimiter = ',')]
+    rows: Vec<Row>,
+    /// How often to measure each proxy [default: 7]
+    #[arg(long, value_name = "N")]
+    rounds: Option<NonZeroUsize>,
+    /// How long one measurement lasts [default: 1.25, or 0.6 with --quick]
+    #[arg(long, value_name = "S", value_parser = parse_seconds)]
+    seconds: Option<Duration>,
+    /// Run only the small-call rows, and fail if weir is clearly slower than its target
+    #[arg(long)]
+    quick: bool,
+    /// Write every figure of every round to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Draw the rows that have a peer into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+impl Options {
+    fn rows(&self) -> &[Row] {
+        match (&self.rows[..], self.quick) {
+            ([], true) => &[Row::SmallJson, Row::SmallSse, Row::SmallH2],
+            ([], false) => Row::value_variants(),
+            (rows, _) => rows,
+        }
+    }
+
+    fn rounds(&self) -> usize {
+        self.rounds.map_or(7, NonZeroUsize::get)
+    }
+
+    fn round_length(&self) -> Duration {
+        let default = if self.quick { 600 } else { 1250 };
+        self.seconds.unwrap_or(Duration::from_millis(default))
+    }
+}
+
+async fn measure(lab: &Lab, rows: &[Row]) -> Report {
+    let mut report = Report::new(lab);
+    println!("{}", report.conditions);
+    for &row in rows {
+        println!("\n{row}: {}", row.title());
+        print!("{}", report.add(row, row.run(lab).await));
+    }
+    report
+}
+
+fn parse_seconds(text: &str) -> Result<Duration> {
+    let duration = Duration::try_from_secs_f64(text.parse()?)?;
+    ensure!(!duration.is_zero(), "a measurement needs some time");
+    Ok(duration)
+}
+
+fn write(file: &Path, text: &str) -> Result<()> {
+    (file.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| fs::write(file, text))
+        .with_context(|| format!("cannot write {}", file.display()))
+}

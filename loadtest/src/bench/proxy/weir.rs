@@ -1,0 +1,150 @@
+//! weir as shipped: a bearer caller, renamed tools on `/mcp`, and defaults for the rest.
+
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use super::{Name, Product, Proxy, TOKEN};
+use crate::bench::daemon::Daemon;
+use crate::bench::lab::{Lab, Upstream};
+use crate::tls::Identity;
+
+pub(crate) const WEIR: Name = Product::Weir.plain();
+
+/// A configuration file. Its first upstream is named `mock`.
+#[derive(Clone)]
+pub(crate) struct Config<'a> {
+    mock: &'a Upstream,
+    /// A worker for each.
+    cores: Vec<usize>,
+    /// Names and URLs.
+    upstreams: Vec<(String, String)>,
+    tables: &'static str,
+}
+
+impl<'a> Config<'a> {
+    pub(crate) fn new(lab: &Lab, mock: &'a Upstream) -> Self {
+        Self {
+            mock,
+            cores: vec![lab.cores.proxy],
+            upstreams: vec![("mock".to_owned(), mock.url("/mcp"))],
+            tables: "",
+        }
+    }
+
+    pub(crate) fn with_upstream(mut self, name: &str, url: String) -> Self {
+        self.upstreams.push((name.to_owned(), url));
+        self
+    }
+
+    /// Fills up to `total` upstreams, named `mock1` and so on, at other paths of the same mock.
+    pub(crate) fn with_copies(self, total: usize) -> Self {
+        (self.upstreams.len()..total).fold(self, |config, n| {
+            let url = config.mock.url(&format!("/{n}/mcp"));
+            config.with_upstream(&format!("mock{n}"), url)
+        })
+    }
+
+    pub(crate) fn with_worker_on(mut self, core: usize) -> Self {
+        self.cores.push(core);
+        self
+    }
+
+    /// Further tables, as TOML.
+    pub(crate) fn with_tables(self, tables: &'static str) -> Self {
+        Self { tables, ..self }
+    }
+
+    pub(crate) fn upstream_names(&self) -> impl Iterator<Item = &str> {
+        self.upstreams.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Returns once every upstream has been discovered.
+    pub(crate) async fn start(&self, lab: &Lab, name: Name) -> Result<Proxy> {
+        let directory = tempfile::tempdir()?;
+        fs::write(directory.path().join(FILE), self.toml())?;
+        let mut command = Command::new(&lab.weir);
+        command.args(["serve", "-c", FILE, "--log-format", "json"]);
+        command.env("WEIR_TOKEN", TOKEN).env_remove("RUST_LOG");
+        let mut daemon = Daemon::spawn("weir", command, directory, &self.cores)?;
+
+        let (mut address, mut ready) = (None, 0);
+        while address.is_none() || ready < self.upstreams.len() {
+            let line = next_line(&mut daemon, "its upstreams").await?;
+            match line["message"].as_str() {
+                Some("listening") => address = line["address"].as_str().map(str::parse),
+                Some("upstream ready") => ready += 1,
+                Some("upstream unavailable") => bail!("weir logged {line}"),
+                _ => {}
+            }
+        }
+        let address = address.context("weir named no address")??;
+        Ok(Proxy {
+            name,
+            target: super::target(address, self.mock),
+            prefix: "mock__",
+            daemon,
+        })
+    }
+
+    /// Has a running weir take this file. Returns the time from the signal to the log line.
+    pub(crate) async fn reload(&self, weir: &mut Proxy) -> Result<Duration> {
+        fs::write(weir.daemon.path(FILE), self.toml())?;
+        let start = Instant::now();
+        weir.daemon.signal(Signal::SIGHUP)?;
+        loop {
+            let line = next_line(&mut weir.daemon, "a reload").await?;
+            match line["message"].as_str() {
+                Some("reloaded") => return Ok(start.elapsed()),
+                Some("reload failed") => bail!("weir logged {line}"),
+                _ => {}
+            }
+        }
+    }
+
+    fn toml(&self) -> String {
+        let (threads, tables) = (self.cores.len(), self.tables);
+        let (server_tls, upstream_tls) = (self.mock.tls.as_ref())
+            .map(|Identity { cert, key }| {
+                (
+                    format!("tls = {{ cert_file = {cert:?}, key_file = {key:?} }}"),
+                    format!("tls = {{ ca_file = {cert:?} }}\nhttp_version = '2'"),
+                )
+            })
+            .unwrap_or_default();
+        let upstreams: String = (self.upstreams.iter())
+            .map(|(name, url)| {
+                format!("[[upstream]]\nname = '{name}'\nurl = '{url}'\n{upstream_tls}\n")
+            })
+            .collect();
+        format!(
+            "[server]
+            listen = '127.0.0.1:0'
+            threads = {threads}
+            {server_tls}
+            [[caller]]
+            name = 'benchmark'
+            token_env = 'WEIR_TOKEN'
+            {tables}
+            {upstreams}"
+        )
+    }
+}
+
+/// Aims at `/mcp/mock`, where names stay as they are.
+pub(crate) fn unmerged(mut weir: Proxy) -> Proxy {
+    weir.target.url += "/mock";
+    weir.prefix = "";
+    weir
+}
+
+async fn next_line(daemon: &mut Daemon, what: &str) -> Result<Value> {
+    let parse = |line: &str| serde_json::from_str(line).ok();
+    daemon.logged(what, parse).await
+}
+
+const FILE: &str = "weir.toml";
