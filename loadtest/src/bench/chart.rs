@@ -60,7 +60,7 @@ impl<'a> Panel<'a> {
         let ours = (entry.results.series(metric)).filter(|s| s.name.product == Product::Weir);
         let peers: Vec<_> = [Product::Nginx, Product::Haproxy, Product::Envoy]
             .into_iter()
-            .filter_map(|product| entry.results.lowest(metric, &[product]))
+            .filter_map(|product| entry.results.lowest(metric, |name| name.product == product))
             .collect();
         (!peers.is_empty()).then(|| Self {
             title: entry.row.title(),

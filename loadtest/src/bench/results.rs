@@ -42,16 +42,26 @@ impl Results {
         &series.expect("a row judges only what it records").samples
     }
 
-    /// The set-up of `products` with the lowest median.
-    pub(super) fn lowest(&self, metric: Metric, products: &[Product]) -> Option<&Series> {
+    /// Of the set-ups that are `eligible`, the one with the lowest median.
+    pub(super) fn lowest(
+        &self,
+        metric: Metric,
+        eligible: impl Fn(Name) -> bool,
+    ) -> Option<&Series> {
         self.series(metric)
-            .filter(|series| products.contains(&series.name.product))
+            .filter(|series| eligible(series.name))
             .min_by(|a, b| a.samples.median().total_cmp(&b.samples.median()))
     }
 
     /// nginx or HAProxy, in whichever set-up cost the least CPU.
     pub(super) fn peer(&self) -> Name {
-        let cheapest = self.lowest(Metric::Cpu, &[Product::Nginx, Product::Haproxy]);
+        self.peer_besides(&[])
+    }
+
+    pub(super) fn peer_besides(&self, excluded: &[Name]) -> Name {
+        let cheapest = self.lowest(Metric::Cpu, |name| {
+            matches!(name.product, Product::Nginx | Product::Haproxy) && !excluded.contains(&name)
+        });
         cheapest.expect("a row judges only what it records").name
     }
 

@@ -59,7 +59,7 @@ fn config(listen: SocketAddr, upstream: SocketAddr) -> Value {
         ],
     });
     json!({
-        // Envoy's guide to benchmarks advises turning off statistics and request ids.
+        // The other peers keep no statistics and make no request ids either.
         "stats_config": {"stats_matcher": {"reject_all": true}},
         "static_resources": {
             "listeners": [{

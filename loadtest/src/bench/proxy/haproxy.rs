@@ -14,17 +14,23 @@ pub(crate) const STANDARD: Tuning = Tuning {
     settings: "",
 };
 
-pub(crate) const FOR_LARGE_BODIES: [Tuning; 2] = [
-    Tuning {
-        name: Product::Haproxy.with("256 KiB"),
-        settings: "global\n tune.bufsize 262144",
-    },
-    // The kernel moves the body from socket to socket, and HAProxy never sees it.
-    Tuning {
-        name: Product::Haproxy.with("splice"),
-        settings: "option splice-request\n option splice-response\n global\n tune.pipesize 262144",
-    },
-];
+pub(crate) const FOR_LARGE_BODIES: [Tuning; 2] = [LARGE_BUFFERS, SPLICE];
+
+/// Still larger buffers cost more.
+const LARGE_BUFFERS: Tuning = Tuning {
+    name: Product::Haproxy.with("64 KiB"),
+    settings: "global
+        tune.bufsize 65536",
+};
+
+/// The kernel moves the body from socket to socket, and HAProxy never sees it.
+pub(crate) const SPLICE: Tuning = Tuning {
+    name: Product::Haproxy.with("splice"),
+    settings: "option splice-request
+        option splice-response
+        global
+        tune.pipesize 262144",
+};
 
 pub(crate) async fn start(
     lab: &Lab,

@@ -99,6 +99,12 @@ pub(super) async fn large_result(lab: &Lab, shape: Shape) -> Result<Results> {
         Shape::Objects => Reported,
     };
     results.compare(Cpu, merged, results.peer(), target);
+    let copying_peer = results.peer_besides(&[haproxy::SPLICE.name]);
+    if copying_peer != results.peer() {
+        results.compare(Cpu, single, copying_peer, Reported);
+        results.compare(Cpu, merged, copying_peer, Reported);
+        results.note("With splice(2), the body never enters HAProxy. The other set-ups copy it.");
+    }
     Ok(results)
 }
 

@@ -90,7 +90,7 @@ impl Lane {
     /// No call is in flight at either reading of the clock, so the time is that of these calls.
     async fn run(&mut self, pace: Pace, length: Duration) -> Result<(Tally, CpuTime)> {
         let Proxy { name, daemon, .. } = &self.proxy;
-        // nginx listens before it has forked its worker, so this cannot be done once at the start.
+        // Found anew each time, as nginx listens before it has forked its worker.
         let processes = daemon.processes()?;
         let before = processes.cpu()?;
         let tally = self.generator.run_for(pace, length).await?;
