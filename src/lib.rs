@@ -1,1 +1,39 @@
+//! weir is an edge proxy for the Model Context Protocol.
+//!
+//! The product is the `weir` command; see the README. `docs/architecture.md` describes the modules,
+//! each of which imports only from those listed after it here.
 
+mod cli;
+
+mod edge;
+
+mod gateway;
+
+mod catalog;
+
+mod auth;
+
+mod upstream;
+
+mod net;
+
+mod limits;
+
+mod telemetry;
+
+mod config;
+
+mod wire;
+
+pub use self::cli::run;
+
+/// For this package's benchmarks. It may change in any release.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::limits::budget::Budget;
+    pub use crate::limits::meter::Meter;
+    pub use crate::wire::answer::{Decoder, Format};
+    pub use crate::wire::envelope::Envelope;
+    pub use crate::wire::namespace::Namespace;
+    pub use crate::wire::splice::Rules;
+}

@@ -1,0 +1,135 @@
+//! Fetches every page of every list of one upstream.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::section::Section;
+use super::source::{List, Listing, Source};
+use crate::upstream::Greeting;
+use crate::wire::failure::{self, Failure};
+use crate::wire::json;
+use crate::wire::method::{Kind, Method};
+use crate::wire::reply::code;
+use crate::wire::revision::Era;
+
+pub async fn discover(source: &Source) -> Result<Listing, Failure> {
+    let fetched_at = Instant::now();
+    let greeting = source.upstream.greet().await?;
+    let old = source.listing().clone();
+    let mut lists = Vec::new();
+    for kind in Kind::ALL {
+        let pages = fetch(source, &greeting, kind).await?;
+        let old = old.as_ref().filter(|old| old.greeting.era == greeting.era);
+        lists.push(assemble(
+            source,
+            kind,
+            greeting.era,
+            &pages,
+            old.map(|old| &old.list(kind).section),
+        )?);
+    }
+    Ok(Listing {
+        greeting,
+        fetched_at,
+        lists,
+    })
+}
+
+/// The results of each page, as JSON text.
+async fn fetch(source: &Source, greeting: &Greeting, kind: Kind) -> Result<Vec<String>, Failure> {
+    let method = Method::List(kind);
+    let declared = method
+        .capability()
+        .and_then(|name| json::get(&greeting.capabilities, &[name]));
+    if matches!(declared, None | Some("null")) || source.filter(kind).is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let (mut pages, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), None::<String>);
+    let mut room = MAX_LIST_BYTES;
+    loop {
+        let page = match source.upstream.list(method, cursor.as_deref(), room).await {
+            Ok(Ok(page)) => page,
+            Ok(Err(code::METHOD_NOT_FOUND)) if pages.is_empty() => return Ok(pages),
+            Ok(Err(code)) if kind == Kind::Tool => {
+                return Err(Failure::protocol("refused to list its tools")
+                    .because(format_args!("error {code}")));
+            }
+            // A broken side list should not take the tools away.
+            Ok(Err(code)) => {
+                tracing::warn!(
+                    upstream = source.name(),
+                    method = method.name(),
+                    code,
+                    "list refused"
+                );
+                return Ok(pages);
+            }
+            Err(failure) if failure.kind == failure::Kind::TooLarge => {
+                return Err(Failure::protocol("has a list larger than 64 MiB"));
+            }
+            Err(failure) => return Err(failure),
+        };
+        room = room.saturating_sub(page.len() as u64);
+        cursor = json::get(&page, &["nextCursor"])
+            .filter(|cursor| *cursor != "null")
+            .map(str::to_owned);
+        pages.push(page);
+        match &cursor {
+            None => return Ok(pages),
+            // Some servers write "" for no more pages, and then start over.
+            Some(cursor) if !cursors.insert(cursor.clone()) => return Ok(pages),
+            Some(_) if pages.len() == MAX_PAGES => {
+                return Err(Failure::protocol("has a list of more than 10,000 pages"));
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+fn assemble(
+    source: &Source,
+    kind: Kind,
+    era: Era,
+    pages: &[String],
+    old: Option<&Arc<Section>>,
+) -> Result<List, Failure> {
+    let (mut texts, mut hasher) = (Vec::new(), blake3::Hasher::new());
+    let (mut ttl, mut is_public) = (None::<Duration>, true);
+    for page in pages {
+        let members = json::members(page);
+        let member = |name| {
+            members
+                .iter()
+                .find(|(key, _)| json::string(key).as_deref() == Some(name))
+                .map(|found| found.1)
+        };
+        // Go writes an empty list as null.
+        let entries = (member(kind.list_key()).filter(|entries| entries.starts_with(['[', 'n'])))
+            .ok_or_else(|| Failure::protocol("sent a list result without its list"))?;
+        hasher.update(entries.as_bytes());
+        texts.extend(json::elements(entries));
+
+        let millis = member("ttlMs").and_then(|millis| millis.parse::<f64>().ok());
+        let page_ttl = millis.map(|millis| Duration::from_millis(millis as u64).min(MAX_TTL));
+        ttl = ttl.into_iter().chain(page_ttl).min();
+        is_public &= member("cacheScope") == Some(r#""public""#);
+    }
+    let digest = hasher.finalize();
+    let section = match old {
+        Some(old) if old.digest == digest => old.clone(),
+        _ => Arc::new(Section::new(source, kind, era, &texts, digest)),
+    };
+    Ok(List {
+        section,
+        ttl,
+        is_public,
+    })
+}
+
+const MAX_LIST_BYTES: u64 = 64 * 1024 * 1024;
+const MAX_PAGES: usize = 10_000;
+const MAX_TTL: Duration = Duration::from_secs(24 * 3600);

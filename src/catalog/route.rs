@@ -1,0 +1,257 @@
+//! From a name or URI in a request to the upstream that serves it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::section::{Entry, Section};
+use super::{Catalog, Source, names};
+use crate::auth::Caller;
+use crate::config::Filter;
+use crate::wire::method::Kind;
+use crate::wire::namespace::Namespace;
+
+pub struct Target<'a> {
+    pub source: Arc<Source>,
+    item: Item<'a>,
+}
+
+enum Item<'a> {
+    Listed(Arc<Section>, usize),
+    Unlisted(Cow<'a, str>),
+}
+
+impl Target<'_> {
+    /// The name or URI that the upstream knows.
+    pub fn original(&self) -> &str {
+        match &self.item {
+            Item::Listed(section, index) => &section.entries[*index].original,
+            Item::Unlisted(name) => name,
+        }
+    }
+
+    pub fn entry(&self) -> Option<&Entry> {
+        match &self.item {
+            Item::Listed(section, index) => Some(&section.entries[*index]),
+            Item::Unlisted(_) => None,
+        }
+    }
+}
+
+pub enum Miss {
+    /// It does not exist, or the caller may not see it.
+    Unknown,
+    /// It may belong to this upstream, which is down.
+    Down(Arc<Source>),
+}
+
+impl Catalog {
+    /// Routes a request to the merged endpoint.
+    pub async fn route<'a>(
+        &self,
+        kind: Kind,
+        name: &'a str,
+        caller: &Caller,
+    ) -> Result<Target<'a>, Miss> {
+        if kind.is_uri() {
+            return Box::pin(self.route_uri(kind, name, caller)).await;
+        }
+        let candidates = self.stems.candidates(name);
+        let sources = || {
+            candidates
+                .iter()
+                .map(|index| &self.sources[*index as usize])
+        };
+        if !sources().any(|source| source.serves(kind, caller)) {
+            return Err(Miss::Unknown);
+        }
+        let find = |source: &Source, section: &Arc<Section>| {
+            let index = section.by_exposed(name)?;
+            let is_allowed = caller
+                .allow
+                .permits(source.name(), &section.entries[index].original);
+            Some(is_allowed.then(|| Item::Listed(section.clone(), index)))
+        };
+        first_owner(sources(), &[kind], caller, find).await
+    }
+
+    async fn route_uri<'a>(
+        &self,
+        kind: Kind,
+        uri: &'a str,
+        caller: &Caller,
+    ) -> Result<Target<'a>, Miss> {
+        if let Some((upstream, original)) = Namespace::split(uri)
+            && let Some(source) = self
+                .source(upstream)
+                .filter(|source| source.namespace.is_some())
+        {
+            return source.route(kind, Cow::Owned(original), caller).await;
+        }
+        let sources = || {
+            self.sources
+                .iter()
+                .filter(|source| source.serves(kind, caller))
+        };
+        let find = |source: &Source, section: &Arc<Section>| {
+            let is_allowed = || source.permits(kind, uri, caller);
+            section
+                .covers(uri)
+                .then(|| is_allowed().then_some(Item::Unlisted(uri.into())))
+        };
+        let found = first_owner(sources(), &[Kind::Resource, Kind::Template], caller, find).await;
+
+        // A link from an upstream without a prefix need not be listed anywhere.
+        let mut unprefixed = sources().filter(|source| source.namespace.is_none());
+        match (found, unprefixed.next(), unprefixed.next()) {
+            (Err(_), Some(only), None) => only.route(kind, uri.into(), caller).await,
+            (found, ..) => found,
+        }
+    }
+}
+
+impl Source {
+    /// Routes a request that names this upstream. The item need not be listed.
+    pub async fn route<'a>(
+        self: &Arc<Self>,
+        kind: Kind,
+        name: Cow<'a, str>,
+        caller: &Caller,
+    ) -> Result<Target<'a>, Miss> {
+        if !self.permits(kind, &name, caller) {
+            return Err(Miss::Unknown);
+        }
+        self.discovered(Instant::now).await;
+        let listing = self.listing();
+        let section = &listing
+            .as_ref()
+            .ok_or_else(|| Miss::Down(self.clone()))?
+            .list(kind)
+            .section;
+        Ok(Target {
+            source: self.clone(),
+            item: match section.by_original(&name) {
+                Some(index) => Item::Listed(section.clone(), index),
+                None => Item::Unlisted(name),
+            },
+        })
+    }
+
+    /// Whether the caller could use anything of this kind here.
+    pub(super) fn serves(&self, kind: Kind, caller: &Caller) -> bool {
+        !self.filter(kind).is_empty() && caller.allow.permits_some(self.name())
+    }
+
+    fn permits(&self, kind: Kind, name: &str, caller: &Caller) -> bool {
+        let is_open = || *self.filter(kind) == Filter::All && caller.allow.permits_all(self.name());
+        self.filter(kind).permits(name)
+            && caller.allow.permits(self.name(), name)
+            && (!kind.is_uri() || is_open() || !climbs(name))
+    }
+}
+
+/// Asks each source in turn, so that the first in the file wins whoever was discovered first.
+/// `find` gives `Some(None)` for an item that is there but not for this caller.
+async fn first_owner<'a, 's>(
+    sources: impl Iterator<Item = &'s Arc<Source>> + Clone,
+    kinds: &[Kind],
+    caller: &Caller,
+    find: impl Fn(&Source, &Arc<Section>) -> Option<Option<Item<'a>>>,
+) -> Result<Target<'a>, Miss> {
+    let (mut start, mut down) = (None, None);
+    for source in sources.clone() {
+        source
+            .discovered(|| *start.get_or_insert_with(Instant::now))
+            .await;
+        let listing = source.listing();
+        let Some(listing) = &*listing else {
+            down = down.or(source.serves(kinds[0], caller).then_some(source));
+            continue;
+        };
+        match kinds
+            .iter()
+            .find_map(|kind| find(source, &listing.list(*kind).section))
+        {
+            Some(Some(item)) => {
+                let source = source.clone();
+                return Ok(Target { source, item });
+            }
+            Some(None) => break,
+            None => {}
+        }
+    }
+    let now = Instant::now();
+    sources.for_each(|source| source.refresh_if_stale(now));
+    Err(down.cloned().map_or(Miss::Unknown, Miss::Down))
+}
+
+/// Whether a URI has a `..` segment in any spelling that a URL parser accepts. Such a URI could
+/// match a pattern and still lead out of it.
+fn climbs(uri: &str) -> bool {
+    let decoded = percent_encoding::percent_decode_str(uri).filter(|byte| !byte.is_ascii_control());
+    let decoded: Vec<u8> = decoded.collect();
+    decoded
+        .split(|byte| b"/\\?#".contains(byte))
+        .any(|segment| segment.trim_ascii() == b"..")
+}
+
+/// Finds the upstreams whose prefix fits a name, in time that does not depend on their number.
+pub struct Stems {
+    sources: AHashMap<Box<[u8]>, SmallVec<[u32; 2]>>,
+    lengths: Vec<usize>,
+}
+
+impl Stems {
+    pub fn new(sources: &[Arc<Source>]) -> Self {
+        let mut by_stem = AHashMap::<Box<[u8]>, SmallVec<_>>::new();
+        for (source, index) in sources.iter().zip(0..) {
+            by_stem
+                .entry(names::stem(&source.config.prefix).into_bytes().into())
+                .or_default()
+                .push(index);
+        }
+        let mut lengths: Vec<_> = by_stem.keys().map(|stem| stem.len()).collect();
+        lengths.sort_unstable();
+        lengths.dedup();
+        Self {
+            sources: by_stem,
+            lengths,
+        }
+    }
+
+    /// In the order of the file.
+    fn candidates(&self, name: &str) -> SmallVec<[u32; 4]> {
+        let mut candidates = SmallVec::new();
+        for stem in self
+            .lengths
+            .iter()
+            .map_while(|length| name.as_bytes().get(..*length))
+        {
+            candidates.extend(self.sources.get(stem).into_iter().flatten().copied());
+        }
+        candidates.sort_unstable();
+        candidates
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dot_segments_are_found_in_any_spelling() {
+        for uri in [
+            "file:///a/../b",
+            "file:///a/%2E%2e%2fb",
+            "file:///a\\..\\b",
+            "file:///a/.\t./b",
+            "x:/a/..?q",
+        ] {
+            assert!(climbs(uri), "{uri}");
+        }
+        assert!(!climbs("file:///a/..b/c../v1..v2"));
+    }
+}

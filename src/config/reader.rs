@@ -1,0 +1,411 @@
+//! Typed access to a TOML document that records every mistake, with its line, and reads on.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, io};
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::Purpose;
+
+pub struct Document<'a> {
+    path: &'a Path,
+    text: &'a str,
+    pub purpose: Purpose,
+    /// The `.env` beside the file, read when the first secret needs it.
+    pub dotenv: OnceCell<Result<HashMap<String, String>, String>>,
+    /// Each with a byte offset in place of its line.
+    problems: RefCell<Vec<Problem>>,
+}
+
+impl<'a> Document<'a> {
+    pub fn new(path: &'a Path, text: &'a str, purpose: Purpose) -> Self {
+        Self {
+            path,
+            text,
+            purpose,
+            dotenv: OnceCell::new(),
+            problems: RefCell::default(),
+        }
+    }
+
+    /// `None` if the text is not TOML.
+    pub fn read<T>(&self, read: impl FnOnce(&mut Table<'_>) -> T) -> Option<T> {
+        let (root, errors) = DeTable::parse_recoverable(self.text);
+        for error in &errors {
+            // Not the error's own display, which quotes the line: that may hold a secret.
+            let at = error.span().map_or(0, |span| span.start);
+            self.note(at, true, format!("not valid TOML: {}", error.message()));
+        }
+        errors.is_empty().then(|| {
+            Table {
+                document: self,
+                name: String::new(),
+                at: 0,
+                entries: Some(root.get_ref()),
+                known: Vec::new(),
+            }
+            .read(read)
+        })
+    }
+
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(path)
+    }
+
+    pub fn into_report(self) -> Report {
+        let mut problems = self.problems.into_inner();
+        problems.sort();
+        problems.dedup();
+        let line_ends: Vec<_> = memchr::memchr_iter(b'\n', self.text.as_bytes()).collect();
+        for problem in &mut problems {
+            problem.line = 1 + line_ends.partition_point(|end| *end < problem.line);
+        }
+        Report {
+            path: self.path.to_owned(),
+            problems,
+        }
+    }
+
+    fn note(&self, at: usize, is_error: bool, text: String) {
+        self.problems.borrow_mut().push(Problem {
+            line: at,
+            is_error,
+            text,
+        });
+    }
+}
+
+/// A table. Keys that nobody asks for are reported as unknown.
+pub struct Table<'a> {
+    document: &'a Document<'a>,
+    name: String,
+    at: usize,
+    entries: Option<&'a DeTable<'a>>,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Table<'a> {
+    pub fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
+        self.known.push(key);
+        let (key, value) = self.entries?.get_key_value(key)?;
+        Some(self.field(key.get_ref(), key.span().start, value))
+    }
+
+    /// Overwrites `slot` if the key is present and valid.
+    pub fn set<T>(
+        &mut self,
+        slot: &mut T,
+        key: &'static str,
+        read: impl FnOnce(&Field<'a>) -> Option<T>,
+    ) {
+        if let Some(value) = self.get(key).as_ref().and_then(read) {
+            *slot = value;
+        }
+    }
+
+    /// Reads a table, which may be absent.
+    pub fn section<T>(&mut self, key: &'static str, read: impl FnOnce(&mut Table<'a>) -> T) -> T {
+        match self.get(key) {
+            Some(field) => field.table(read),
+            None => read(&mut Table {
+                document: self.document,
+                name: self.path_of(key),
+                at: self.at,
+                entries: None,
+                known: Vec::new(),
+            }),
+        }
+    }
+
+    /// Reads the valid elements of an array.
+    pub fn list<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnMut(&Field<'a>) -> Option<T>,
+    ) -> Option<Vec<T>> {
+        self.get(key)?.list(read)
+    }
+
+    /// Every entry of a table whose keys are the user's own.
+    pub fn entries(&mut self) -> Vec<(&'a str, Field<'a>)> {
+        let entries = self.entries.take().into_iter().flatten();
+        let entry = |(key, value): (&'a Spanned<toml::de::DeString<'a>>, _)| {
+            (
+                &**key.get_ref(),
+                self.field(key.get_ref(), key.span().start, value),
+            )
+        };
+        entries.map(entry).collect()
+    }
+
+    /// Reports a key that is reserved for a feature that this version lacks.
+    pub fn unsupported(&mut self, key: &'static str) -> bool {
+        let field = self.get(key);
+        (field.iter())
+            .for_each(|field| field.error("is not supported by this version of weir; remove it"));
+        field.is_some()
+    }
+
+    /// Reports a mistake about a key that is absent.
+    pub fn missing(&self, key: &str, text: impl fmt::Display) {
+        (self.document).note(self.at, true, format!("{}: {text}", self.path_of(key)));
+    }
+
+    pub fn document(&self) -> &'a Document<'a> {
+        self.document
+    }
+
+    fn read<T>(mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let value = read(&mut self);
+        for (key, field) in self.entries() {
+            if !self.known.contains(&key) {
+                field.error(match nearest(key, &self.known) {
+                    Some(known) => format!("unknown key; did you mean `{known}`?"),
+                    None => format!("unknown key; the keys here are {}", self.known.join(", ")),
+                });
+            }
+        }
+        value
+    }
+
+    fn field(&self, key: &str, at: usize, value: &'a Spanned<DeValue<'a>>) -> Field<'a> {
+        Field {
+            document: self.document,
+            name: self.path_of(key),
+            at,
+            value: value.get_ref(),
+        }
+    }
+
+    fn path_of(&self, key: &str) -> String {
+        let dot = if self.name.is_empty() { "" } else { "." };
+        format!("{}{dot}{}", self.name, key.escape_debug())
+    }
+}
+
+/// A value. Each reading method reports what is wrong with it, and then returns `None`.
+pub struct Field<'a> {
+    pub document: &'a Document<'a>,
+    name: String,
+    at: usize,
+    value: &'a DeValue<'a>,
+}
+
+impl<'a> Field<'a> {
+    pub fn error(&self, text: impl fmt::Display) {
+        (self.document).note(self.at, true, format!("{}: {text}", self.name));
+    }
+
+    pub fn warn(&self, text: impl fmt::Display) {
+        (self.document).note(self.at, false, format!("{}: {text}", self.name));
+    }
+
+    /// Reports `text` if `value` is absent.
+    pub fn require<T>(&self, value: Option<T>, text: impl fmt::Display) -> Option<T> {
+        if value.is_none() {
+            self.error(text);
+        }
+        value
+    }
+
+    /// Reports the error, if there is one.
+    pub fn accept<T>(&self, result: Result<T, impl fmt::Display>) -> Option<T> {
+        result.map_err(|error| self.error(error)).ok()
+    }
+
+    pub fn string(&self) -> Option<&'a str> {
+        self.require(self.value.as_str(), "must be a string; put it in quotes")
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        self.require(
+            self.value.as_bool(),
+            "must be true or false, without quotes",
+        )
+    }
+
+    pub fn count(&self, range: RangeInclusive<u32>) -> Option<u32> {
+        let number = self.value.as_integer();
+        let number = number.and_then(|n| u32::from_str_radix(n.as_str(), n.radix()).ok());
+        let text = format_args!(
+            "must be a whole number from {} to {}",
+            range.start(),
+            range.end()
+        );
+        self.require(number.filter(|number| range.contains(number)), text)
+    }
+
+    pub fn size(&self, range: RangeInclusive<u64>) -> Option<u64> {
+        let has_unit = |text: &&str| text.trim_end().ends_with(char::is_alphabetic);
+        let size = self.value.as_str().filter(has_unit);
+        let size = size.and_then(|text| parse_size::parse_size(text.trim()).ok());
+        let size = self.require(size, r#"must be a size with a unit, such as "10MiB""#)?;
+        let text = format_args!("must be from {} to {} bytes", range.start(), range.end());
+        self.require(range.contains(&size).then_some(size), text)
+    }
+
+    /// A duration that may be zero.
+    pub fn delay(&self) -> Option<Duration> {
+        let duration = self
+            .value
+            .as_str()
+            .and_then(|text| humantime::parse_duration(text).ok());
+        let duration = self.require(
+            duration,
+            r#"must be a duration with a unit, such as "30s" or "250ms""#,
+        )?;
+        self.require(
+            (duration <= MAX_DURATION).then_some(duration),
+            "must be a year at most",
+        )
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        let duration = self.delay()?;
+        self.require(
+            (!duration.is_zero()).then_some(duration),
+            "must be longer than zero",
+        )
+    }
+
+    /// Relative to the file.
+    pub fn path(&self) -> Option<PathBuf> {
+        Some(self.document.resolve(self.string()?))
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let text = self.string()?;
+        let found = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text));
+        let names: Vec<_> = choices
+            .iter()
+            .map(|(name, _)| format!("\"{name}\""))
+            .collect();
+        self.require(
+            found.map(|found| found.1),
+            format_args!("must be one of {}", names.join(", ")),
+        )
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.value.is_array()
+    }
+
+    pub fn is_empty_list(&self) -> bool {
+        self.value.as_array().is_some_and(|array| array.is_empty())
+    }
+
+    pub fn list<T>(&self, mut read: impl FnMut(&Self) -> Option<T>) -> Option<Vec<T>> {
+        let array = match self.value.is_table() {
+            true => self.require(
+                None,
+                format_args!("must be a list; write [[{}]]", self.name),
+            )?,
+            false => self.require(self.value.as_array(), "must be a list; put it in [ ]")?,
+        };
+        let element = |value: &'a Spanned<DeValue<'a>>| {
+            read(&Self {
+                document: self.document,
+                name: self.name.clone(),
+                at: value.span().start,
+                value: value.get_ref(),
+            })
+        };
+        Some(array.iter().filter_map(element).collect())
+    }
+
+    /// Reads a table. Any other value is reported, and read as an empty table.
+    pub fn table<T>(&self, read: impl FnOnce(&mut Table<'a>) -> T) -> T {
+        Table {
+            document: self.document,
+            name: self.name.clone(),
+            at: self.at,
+            entries: self.require(self.value.as_table(), "must be a table of keys"),
+            known: Vec::new(),
+        }
+        .read(read)
+    }
+}
+
+/// Everything wrong with a file, in the order of its lines.
+pub struct Report {
+    path: PathBuf,
+    problems: Vec<Problem>,
+}
+
+impl Report {
+    pub fn unreadable(path: &Path, error: &io::Error) -> Self {
+        let fix = match error.kind() {
+            io::ErrorKind::InvalidData => "save it as UTF-8",
+            _ => "name the config file with -c",
+        };
+        Self {
+            path: path.to_owned(),
+            problems: vec![Problem {
+                line: 0,
+                is_error: true,
+                text: format!("cannot read the file: {error}; {fix}"),
+            }],
+        }
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.problems.iter().any(|problem| problem.is_error)
+    }
+
+    pub fn log(&self) {
+        for (is_error, problem) in self.lines() {
+            match is_error {
+                true => tracing::error!(problem, "bad config"),
+                false => tracing::warn!(problem, "doubtful config"),
+            }
+        }
+    }
+
+    /// Whether each problem is an error, and a line in the style of a compiler.
+    pub fn lines(&self) -> impl Iterator<Item = (bool, String)> {
+        self.problems.iter().map(
+            |Problem {
+                 line,
+                 is_error,
+                 text,
+             }| {
+                let line = if *line > 0 {
+                    format!(":{line}")
+                } else {
+                    String::new()
+                };
+                let severity = if *is_error { "error" } else { "warning" };
+                (
+                    *is_error,
+                    format!("{}{line}: {severity}: {text}", self.path.display()),
+                )
+            },
+        )
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Problem {
+    line: usize,
+    is_error: bool,
+    text: String,
+}
+
+fn nearest(key: &str, known: &[&'static str]) -> Option<&'static str> {
+    let key = key.to_lowercase();
+    let scored = known
+        .iter()
+        .map(|known| (strsim::jaro_winkler(&key, known), *known));
+    let (score, known) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (score > 0.75).then_some(known)
+}
+
+/// Keeps every sum of an instant and a duration in range.
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);

@@ -1,0 +1,127 @@
+//! Secrets, which the file only names.
+
+use std::collections::HashMap;
+use std::{env, fs, io};
+
+use super::Purpose;
+use super::reader::{Document, Field, Table};
+
+/// Has no `Debug` or `Display`, so that it cannot reach a log.
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+/// A secret named by a `*_env` or a `*_file` key.
+pub struct Named<'a> {
+    pub field: Field<'a>,
+    /// Or why it is not available.
+    pub value: Result<Secret, String>,
+}
+
+impl<'a> Named<'a> {
+    pub fn read(
+        table: &mut Table<'a>,
+        env_key: &'static str,
+        file_key: &'static str,
+    ) -> Option<Self> {
+        let (field, value) = match (table.get(env_key), table.get(file_key)) {
+            (None, None) => return None,
+            (Some(field), other) => {
+                if let Some(other) = other {
+                    other.error(format_args!("conflicts with `{env_key}`; keep one of them"));
+                }
+                let value = from_env(&field);
+                (field, value)
+            }
+            (None, Some(field)) => {
+                let value = from_file(&field);
+                (field, value)
+            }
+        };
+        let value = value.and_then(|(source, text)| match without_bom(&text).trim() {
+            "" => Err(format!("{source} is empty")),
+            text if text.contains(char::is_control) => {
+                Err(format!("{source} holds more than one line"))
+            }
+            text => Ok(Secret(text.to_owned())),
+        });
+        Some(Self { field, value })
+    }
+
+    /// For a secret without which weir cannot serve.
+    pub fn essential(&self) -> Option<Secret> {
+        match (&self.value, self.field.document.purpose) {
+            (Ok(secret), _) => return Some(secret.clone()),
+            (Err(reason), Purpose::Check) => self.field.warn(reason),
+            (Err(reason), Purpose::Serve) => self.field.error(reason),
+        }
+        None
+    }
+}
+
+/// Where a secret came from, in words, and its text.
+type Found = Result<(String, String), String>;
+
+fn from_env(field: &Field<'_>) -> Found {
+    let name = field.string().unwrap_or("_");
+    if name.is_empty()
+        || !name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    {
+        // Not quoted: it may be the secret itself.
+        field.error("must be the name of an environment variable, not its value");
+        return Err("names no variable".into());
+    }
+    let document = field.document;
+    let value = match env::var(name).ok().filter(|value| !value.is_empty()) {
+        Some(value) => Some(value),
+        None => (document
+            .dotenv
+            .get_or_init(|| read_dotenv(document))
+            .as_ref())
+        .map_err(|reason| format!("{name} is not set, and {reason}"))?
+        .get(name)
+        .cloned(),
+    };
+    let unset = || format!("{name} is not set; export it, or add it to the .env beside this file");
+    Ok((name.to_owned(), value.ok_or_else(unset)?))
+}
+
+fn from_file(field: &Field<'_>) -> Found {
+    let path = field.path().unwrap_or_default();
+    match fs::read_to_string(&path) {
+        Ok(text) => Ok((path.display().to_string(), text)),
+        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+    }
+}
+
+fn read_dotenv(document: &Document<'_>) -> Result<HashMap<String, String>, String> {
+    let path = document.resolve(".env");
+    let text = match fs::read_to_string(&path) {
+        Ok(text) => text,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        Err(error) => return Err(format!("{} cannot be read: {error}", path.display())),
+    };
+    // The parser's own error quotes the line.
+    let malformed = |index| {
+        format!(
+            "entry {} of {} is not NAME=value",
+            index + 1,
+            path.display()
+        )
+    };
+    let entries = dotenvy::from_read_iter(without_bom(&text).as_bytes()).enumerate();
+    entries
+        .map(|(index, entry)| entry.map_err(|_| malformed(index)))
+        .collect()
+}
+
+fn without_bom(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}

@@ -1,0 +1,148 @@
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use url::Url;
+
+use super::MIB;
+use super::reader::{Field, Table};
+use super::secret::{Named, Secret};
+use super::tls::Identity;
+
+#[derive(Clone)]
+pub struct Server {
+    pub listen: Vec<Listen>,
+    /// Absent: the cores available.
+    pub threads: Option<u32>,
+    pub tls: Option<Identity>,
+    pub max_request: u64,
+    pub read_timeout: Duration,
+    pub write_timeout: Duration,
+    pub heartbeat: Duration,
+    pub drain: Duration,
+    /// Serialized origins, or `*`.
+    pub allowed_origins: Option<Vec<String>>,
+    pub allowed_hosts: Vec<String>,
+    pub secret: Option<Secret>,
+    pub state_dir: PathBuf,
+}
+
+impl Server {
+    pub(super) fn read(table: &mut Table<'_>) -> Self {
+        let mut server = Self {
+            listen: vec![Listen::Tcp((Ipv4Addr::LOCALHOST, 8080).into())],
+            threads: table.get("threads").and_then(|field| field.count(1..=1024)),
+            tls: table.section("tls", |table| {
+                table.unsupported("client_ca_file");
+                Identity::read(table)
+            }),
+            max_request: 16 * MIB,
+            read_timeout: Duration::from_secs(30),
+            write_timeout: Duration::from_secs(30),
+            heartbeat: Duration::from_secs(15),
+            drain: Duration::from_secs(25),
+            allowed_origins: table.list("allowed_origins", read_origin),
+            allowed_hosts: table.list("allowed_hosts", read_host).unwrap_or_default(),
+            secret: read_secret(table),
+            state_dir: table.document().resolve(".weir"),
+        };
+        table.set(&mut server.listen, "listen", Listen::read_all);
+        table.set(&mut server.max_request, "max_request", |field| {
+            field.size(1..=1024 * MIB)
+        });
+        table.set(&mut server.read_timeout, "read_timeout", Field::duration);
+        table.set(&mut server.write_timeout, "write_timeout", Field::duration);
+        table.set(&mut server.heartbeat, "heartbeat", Field::duration);
+        table.set(&mut server.drain, "drain", Field::delay);
+        table.set(&mut server.state_dir, "state_dir", Field::path);
+        server
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Listen {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl Listen {
+    fn read_all(field: &Field<'_>) -> Option<Vec<Self>> {
+        if !field.is_list() {
+            return Some(vec![Self::read(field)?]);
+        }
+        if field.is_empty_list() {
+            field.error(r#"is empty; give an address such as "127.0.0.1:8080""#);
+        }
+        let mut seen = Vec::new();
+        field.list(|field| {
+            let listen = Self::read(field)?;
+            if seen.contains(&listen)
+                && !matches!(listen, Self::Tcp(address) if address.port() == 0)
+            {
+                field.error("lists this address twice; remove one");
+            }
+            seen.push(listen.clone());
+            Some(listen)
+        })
+    }
+
+    fn read(field: &Field<'_>) -> Option<Self> {
+        let text = field.string()?;
+        let listen = match text.strip_prefix("unix:") {
+            Some(path) => (!path.is_empty()).then(|| Self::Unix(field.document.resolve(path))),
+            None => text
+                .replacen("localhost:", "127.0.0.1:", 1)
+                .parse()
+                .ok()
+                .map(Self::Tcp),
+        };
+        field.require(
+            listen,
+            r#"is not an address; write "127.0.0.1:8080", "[::]:8080" or "unix:/path""#,
+        )
+    }
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+fn read_origin(field: &Field<'_>) -> Option<String> {
+    let text = field.string()?;
+    if text == "*" {
+        return Some(text.into());
+    }
+    let is_origin =
+        |url: &Url| url.has_host() && matches!(url.path(), "" | "/") && !text.contains('*');
+    let url = Url::parse(text).ok().filter(is_origin);
+    let url = field.require(
+        url,
+        r#"is not an origin; write a scheme and a host, as in "https://app.example.com""#,
+    )?;
+    Some(url[..url::Position::AfterPort].to_owned())
+}
+
+fn read_host(field: &Field<'_>) -> Option<String> {
+    let host = url::Host::parse(field.string()?).ok();
+    field.require(
+        host.map(|host| host.to_string()),
+        "is not a host name; leave out any scheme and port",
+    )
+}
+
+fn read_secret(table: &mut Table<'_>) -> Option<Secret> {
+    let named = Named::read(table, "secret_env", "secret_file")?;
+    let secret = named.essential()?;
+    if secret.expose().len() < 32 {
+        named
+            .field
+            .error("the secret is too short; use 32 characters or more");
+    }
+    Some(secret)
+}

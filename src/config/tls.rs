@@ -1,0 +1,116 @@
+//! Certificates and keys, read and checked with the file that names them.
+
+use std::fs;
+use std::sync::Arc;
+
+use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::CertifiedKey;
+
+use super::reader::{Field, Table};
+
+#[expect(
+    deprecated,
+    reason = "pingora's listeners are built on ring, and one backend is enough"
+)]
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// A certificate chain and its key.
+#[derive(Clone)]
+pub struct Identity(pub Arc<CertifiedKey>);
+
+impl Identity {
+    pub(super) fn read(table: &mut Table<'_>) -> Option<Self> {
+        let (cert_file, key_file) = match (table.get("cert_file"), table.get("key_file")) {
+            (Some(cert_file), Some(key_file)) => (cert_file, key_file),
+            (Some(alone), None) | (None, Some(alone)) => {
+                return alone.require(
+                    None,
+                    "`cert_file` and `key_file` go together; add the other",
+                );
+            }
+            (None, None) => return None,
+        };
+        let key = read_pem(&key_file).and_then(|pem| {
+            let key = PrivateKeyDer::from_pem_slice(&pem).ok();
+            key_file.require(
+                key,
+                "holds no private key; it must be PEM, and not encrypted",
+            )
+        });
+        let chain = read_certificates(&cert_file)?;
+        let identity = CertifiedKey::from_der(chain, key?, &crypto());
+        let identity =
+            identity.map_err(|error| format!("cannot be used with `cert_file`: {error}"));
+        key_file.accept(identity).map(|key| Self(Arc::new(key)))
+    }
+}
+
+impl PartialEq for Identity {
+    /// The key was checked against the chain.
+    fn eq(&self, other: &Self) -> bool {
+        self.0.cert == other.0.cert
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct UpstreamTls {
+    /// Trusted besides the system's roots.
+    pub roots: Vec<CertificateDer<'static>>,
+    pub identity: Option<Identity>,
+    pub server_name: Option<ServerName<'static>>,
+    pub insecure: bool,
+}
+
+impl UpstreamTls {
+    pub(super) fn update(&mut self, table: &mut Table<'_>) {
+        table.set(&mut self.roots, "ca_file", |field| {
+            let roots = read_certificates(field)?;
+            let (_, invalid) =
+                RootCertStore::empty().add_parsable_certificates(roots.iter().cloned());
+            field.require(
+                (invalid == 0).then_some(roots),
+                "holds a certificate that cannot be parsed",
+            )
+        });
+        self.identity = Identity::read(table).or(self.identity.take());
+        table.set(&mut self.server_name, "server_name", |field| {
+            let name = ServerName::try_from(field.string()?.to_owned()).ok();
+            field.require(name, "is not a host name").map(Some)
+        });
+        table.set(&mut self.insecure, "insecure", |field| {
+            let insecure = field.boolean()?;
+            if insecure {
+                field
+                    .warn("anyone on the network path can pose as this upstream; prefer `ca_file`");
+            }
+            Some(insecure)
+        });
+    }
+}
+
+fn read_certificates(field: &Field<'_>) -> Option<Vec<CertificateDer<'static>>> {
+    let certificates: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(&read_pem(field)?).collect();
+    field.require(
+        certificates.ok().filter(|all| !all.is_empty()),
+        "holds no PEM certificate",
+    )
+}
+
+fn read_pem(field: &Field<'_>) -> Option<Vec<u8>> {
+    let path = field.path()?;
+    let bytes = field.accept(
+        fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display())),
+    )?;
+    Some(
+        bytes
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&bytes)
+            .to_vec(),
+    )
+}

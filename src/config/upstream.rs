@@ -1,0 +1,420 @@
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use url::{Host, Url};
+
+use super::MIB;
+use super::pattern::Filter;
+use super::reader::{Field, Table};
+use super::secret::Named;
+use super::tls::UpstreamTls;
+
+/// How an upstream appears to clients. Disabled upstreams are left out.
+#[derive(Clone, PartialEq)]
+pub struct Upstream {
+    pub name: String,
+    pub prefix: String,
+    pub lazy: bool,
+    pub required: bool,
+    pub weight: u32,
+    pub max_response: u64,
+    pub sampling: bool,
+    pub tools: Filter,
+    pub prompts: Filter,
+    pub resources: Filter,
+    pub timeout: Timeouts,
+    pub link: Link,
+}
+
+/// How an upstream is reached. While this stays equal, a reload keeps connections, sessions and
+/// breakers.
+#[derive(Clone, PartialEq)]
+pub struct Link {
+    pub urls: Vec<Url>,
+    /// With `Authorization`, if there is a token.
+    pub headers: HeaderMap,
+    /// Why the upstream cannot be used at all.
+    pub fault: Option<String>,
+    pub tls: UpstreamTls,
+    pub http_version: HttpVersion,
+    pub name_servers: Vec<SocketAddr>,
+    pub lifecycle: Lifecycle,
+    pub isolation: Isolation,
+    pub connect_timeout: Duration,
+    pub discover_timeout: Duration,
+    pub session_timeout: Duration,
+    pub breaker: Breaker,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Timeouts {
+    pub call: Duration,
+    pub idle: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Breaker {
+    pub enabled: bool,
+    pub failures: u32,
+    pub window: Duration,
+    pub open: Duration,
+    pub hide: bool,
+}
+
+impl Default for Breaker {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            failures: 5,
+            window: Duration::from_secs(60),
+            open: Duration::from_secs(30),
+            hide: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum HttpVersion {
+    /// By ALPN over TLS, else HTTP/1.1.
+    Auto,
+    One,
+    Two,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifecycle {
+    Auto,
+    Initialize,
+    Discover,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Isolation {
+    Shared,
+    Caller,
+    Session,
+}
+
+pub(super) fn read_all(root: &mut Table<'_>, name_servers: &[SocketAddr]) -> Vec<Arc<Upstream>> {
+    let mut defaults = Draft::new(name_servers);
+    root.section("defaults", |table| defaults.tune(table));
+    let mut names = HashSet::new();
+    let read =
+        |field: &Field<'_>| field.table(|table| defaults.clone().complete(table, &mut names));
+    root.list("upstream", read).unwrap_or_default()
+}
+
+/// Reads the `name` of an upstream or a caller.
+pub(super) fn read_name(table: &mut Table<'_>, taken: &mut HashSet<String>) -> Option<String> {
+    let Some(field) = table.get("name") else {
+        table.missing("name", "is missing; add one");
+        return None;
+    };
+    let name = field.string()?;
+    let fault = if name.is_empty() {
+        "is empty; give it a name"
+    } else if !name.bytes().all(is_name_byte) || name.bytes().all(|byte| byte == b'.') {
+        "is not safe in a URL; use ASCII letters, digits, -, _ and ."
+    } else if name.len() > 64 {
+        "is too long; use 64 characters at most"
+    } else if !taken.insert(name.to_owned()) {
+        "is a duplicate of an earlier name; rename one of them"
+    } else {
+        return Some(name.to_owned());
+    };
+    field.require(None, format_args!("{name:?} {fault}"))
+}
+
+/// An upstream, with the keys that only matter while it is read.
+#[derive(Clone)]
+struct Draft {
+    upstream: Upstream,
+    enabled: bool,
+    allow_http: bool,
+    proxy_prompts: bool,
+    proxy_resources: bool,
+}
+
+impl Draft {
+    fn new(name_servers: &[SocketAddr]) -> Self {
+        let link = Link {
+            urls: Vec::new(),
+            headers: HeaderMap::new(),
+            fault: None,
+            tls: UpstreamTls::default(),
+            http_version: HttpVersion::Auto,
+            name_servers: name_servers.to_vec(),
+            lifecycle: Lifecycle::Auto,
+            isolation: Isolation::Caller,
+            connect_timeout: Duration::from_secs(5),
+            discover_timeout: Duration::from_secs(15),
+            session_timeout: Duration::from_secs(30 * 60),
+            breaker: Breaker::default(),
+        };
+        let upstream = Upstream {
+            name: String::new(),
+            prefix: String::new(),
+            lazy: false,
+            required: false,
+            weight: 1,
+            max_response: 10 * MIB,
+            sampling: false,
+            tools: Filter::All,
+            prompts: Filter::All,
+            resources: Filter::All,
+            timeout: Timeouts {
+                call: Duration::from_secs(5 * 60),
+                idle: Duration::from_secs(5 * 60),
+            },
+            link,
+        };
+        Self {
+            upstream,
+            enabled: true,
+            allow_http: false,
+            proxy_prompts: true,
+            proxy_resources: true,
+        }
+    }
+
+    /// Reads the keys that `[defaults]` may set too.
+    fn tune(&mut self, table: &mut Table<'_>) {
+        table.set(&mut self.enabled, "enabled", Field::boolean);
+        table.set(&mut self.allow_http, "allow_http", Field::boolean);
+        table.set(&mut self.proxy_prompts, "proxy_prompts", Field::boolean);
+        table.set(&mut self.proxy_resources, "proxy_resources", Field::boolean);
+
+        let upstream = &mut self.upstream;
+        table.set(&mut upstream.lazy, "lazy", Field::boolean);
+        table.set(&mut upstream.required, "required", Field::boolean);
+        table.set(&mut upstream.sampling, "sampling", Field::boolean);
+        table.set(&mut upstream.weight, "weight", |field| {
+            field.count(1..=1_000_000)
+        });
+        table.set(&mut upstream.max_response, "max_response", |field| {
+            field.size(1..=1 << 40)
+        });
+        table.set(&mut upstream.tools, "expose_tools", Filter::read);
+        table.set(&mut upstream.prompts, "expose_prompts", Filter::read);
+        table.set(&mut upstream.resources, "expose_resources", Filter::read);
+
+        let link = &mut upstream.link;
+        table.set(&mut link.http_version, "http_version", |field| {
+            field.choice(HTTP_VERSIONS)
+        });
+        table.set(&mut link.lifecycle, "lifecycle", |field| {
+            field.choice(LIFECYCLES)
+        });
+        table.set(&mut link.isolation, "isolation", |field| {
+            field.choice(ISOLATIONS)
+        });
+        table.section("tls", |table| link.tls.update(table));
+        table.section("headers", |table| {
+            link.headers
+                .extend(table.entries().iter().filter_map(read_header))
+        });
+        table.section("timeout", |table| {
+            table.set(&mut link.connect_timeout, "connect", Field::duration);
+            table.set(&mut link.session_timeout, "session", Field::duration);
+            table.set(&mut link.discover_timeout, "discover", Field::duration);
+            table.set(&mut upstream.timeout.call, "call", Field::duration);
+            table.set(&mut upstream.timeout.idle, "idle", Field::duration);
+        });
+        table.section("breaker", |table| {
+            let breaker = &mut link.breaker;
+            table.set(&mut breaker.enabled, "enabled", Field::boolean);
+            table.set(&mut breaker.failures, "failures", |field| {
+                field.count(1..=1_000_000)
+            });
+            table.set(&mut breaker.window, "window", Field::duration);
+            table.set(&mut breaker.open, "open", Field::duration);
+            table.set(&mut breaker.hide, "hide", Field::boolean);
+        });
+    }
+
+    fn complete(
+        mut self,
+        table: &mut Table<'_>,
+        names: &mut HashSet<String>,
+    ) -> Option<Arc<Upstream>> {
+        let name = read_name(table, names);
+        self.tune(table);
+        self.read_transport(table);
+        self.read_token(table);
+        table.get("display_name").and_then(|field| field.string());
+        let prefix = table.get("prefix").and_then(|field| {
+            let prefix = field.string()?;
+            let is_safe = prefix.len() <= 64 && prefix.bytes().all(|byte| byte.is_ascii_graphic());
+            field.require(
+                is_safe.then_some(prefix),
+                "must be 64 ASCII characters at most, with no space",
+            )
+        });
+
+        let mut upstream = self.upstream;
+        upstream.name = name?;
+        upstream.prefix = prefix.map_or_else(|| format!("{}__", upstream.name), str::to_owned);
+        if !self.proxy_prompts {
+            upstream.prompts = Filter::Only(Vec::new());
+        }
+        if !self.proxy_resources {
+            upstream.resources = Filter::Only(Vec::new());
+        }
+        self.enabled.then(|| Arc::new(upstream))
+    }
+
+    fn read_transport(&mut self, table: &mut Table<'_>) {
+        let (url, urls) = (table.get("url"), table.get("urls"));
+        if let Some(field) = table.get("transport")
+            && field
+                .string()
+                .is_some_and(|name| !name.eq_ignore_ascii_case("http"))
+        {
+            field.error(r#"this version of weir supports only "http", with a `url`"#);
+        }
+        let mut is_other = false;
+        for key in ["command", "args", "socket_path"] {
+            match url.is_some() || urls.is_some() {
+                true => table
+                    .get(key)
+                    .iter()
+                    .for_each(|field| field.error("conflicts with `url`; keep one transport")),
+                false => is_other |= table.unsupported(key),
+            }
+        }
+
+        let read = |field: &Field<'_>| field.accept(check_url(field.string()?, self.allow_http));
+        let urls = match (url, urls) {
+            (Some(url), None) => read(&url).map(|url| vec![url]),
+            (None, Some(urls)) if urls.is_empty_list() => {
+                urls.require(None, "is empty; list one URL or more")
+            }
+            (None, Some(urls)) => urls.list(read),
+            (Some(_), Some(urls)) => urls.require(None, "conflicts with `url`; keep one of them"),
+            (None, None) => {
+                if !is_other {
+                    table.missing("url", "is missing; say where this upstream is");
+                }
+                None
+            }
+        };
+        self.upstream.link.urls = urls.unwrap_or_default();
+    }
+
+    fn read_token(&mut self, table: &mut Table<'_>) {
+        let Some(Named { field, value }) =
+            Named::read(table, "bearer_token_env", "bearer_token_file")
+        else {
+            return;
+        };
+        let value = value.and_then(|token| {
+            HeaderValue::try_from(format!("Bearer {}", token.expose()))
+                .map_err(|_| "the token is not valid in a header".into())
+        });
+        match value {
+            Ok(mut value) => {
+                value.set_sensitive(true);
+                self.upstream
+                    .link
+                    .headers
+                    .insert(header::AUTHORIZATION, value);
+            }
+            Err(_) if !self.enabled => {}
+            Err(reason) => {
+                field.warn(&reason);
+                self.upstream.link.fault = Some(reason);
+            }
+        }
+    }
+}
+
+/// The messages never quote the URL: its query may hold a key.
+fn check_url(text: &str, allow_http: bool) -> Result<Url, String> {
+    let mut url = Url::parse(text)
+        .map_err(|error| format!(r#"is not a URL ({error}); write "https://host/mcp""#))?;
+    url.set_fragment(None);
+    let (is_unspecified, is_loopback) = match url.host() {
+        Some(Host::Ipv4(ip)) => (ip.is_unspecified(), ip.is_loopback()),
+        Some(Host::Ipv6(ip)) => (
+            ip.to_canonical().is_unspecified(),
+            ip.to_canonical().is_loopback(),
+        ),
+        Some(Host::Domain(name)) => (false, name == "localhost" || name.ends_with(".localhost")),
+        None => (false, false),
+    };
+    let fault = match url.scheme() {
+        scheme if scheme != "http" && scheme != "https" => "must start with https:// or http://",
+        _ if is_unspecified => {
+            "is a bind-all address, on which servers listen; to reach one, use 127.0.0.1 or its name"
+        }
+        _ if !url.username().is_empty() || url.password().is_some() => {
+            "holds credentials; use `bearer_token_env`"
+        }
+        "http" if !is_loopback && !allow_http => {
+            "is plain http beyond this machine; use https, or set `allow_http = true`"
+        }
+        _ if url.as_str().parse::<http::Uri>().is_err() => {
+            "has characters that HTTP does not allow; percent-encode them"
+        }
+        _ => return Ok(url),
+    };
+    Err(fault.into())
+}
+
+fn read_header((name, field): &(&str, Field<'_>)) -> Option<(HeaderName, HeaderValue)> {
+    let name = field.require(HeaderName::try_from(*name).ok(), "is not a header name")?;
+    if name == header::AUTHORIZATION {
+        return field.require(
+            None,
+            "an Authorization header would put a secret in this file; use `bearer_token_env`",
+        );
+    }
+    if name.as_str().starts_with("mcp-") || OWN_HEADERS.contains(&name.as_str()) {
+        return field.require(None, "weir sets this header itself; remove it");
+    }
+    let value = HeaderValue::try_from(field.string()?.trim()).ok();
+    Some((
+        name,
+        field.require(
+            value,
+            "is not valid in a header; remove its control characters",
+        )?,
+    ))
+}
+
+fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
+}
+
+const OWN_HEADERS: [&str; 12] = [
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "content-type",
+    "expect",
+    "host",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+const HTTP_VERSIONS: &[(&str, HttpVersion)] = &[
+    ("auto", HttpVersion::Auto),
+    ("1.1", HttpVersion::One),
+    ("2", HttpVersion::Two),
+];
+const LIFECYCLES: &[(&str, Lifecycle)] = &[
+    ("auto", Lifecycle::Auto),
+    ("initialize", Lifecycle::Initialize),
+    ("discover", Lifecycle::Discover),
+];
+const ISOLATIONS: &[(&str, Isolation)] = &[
+    ("shared", Isolation::Shared),
+    ("caller", Isolation::Caller),
+    ("session", Isolation::Session),
+];

@@ -1,0 +1,351 @@
+//! A client's HTTP/1 connection. Each message is read with one system call and written with one.
+
+use std::future::poll_fn;
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use http::StatusCode;
+use pingora_core::protocols::Stream;
+use tokio::io::AsyncWrite;
+use tokio::time::Instant;
+
+use super::worker::Worker;
+use crate::auth::Exposure;
+use crate::gateway::{BodyError, Downstream, Gone, Head, Refusal, Response, Verb};
+use crate::limits::budget::MAX_WINDOW;
+use crate::net::{Alarm, Socket};
+use crate::wire::answer::Format;
+use crate::wire::http1::{self, Body, Framing, MAX_HEAD, MAX_HEADERS, Piece};
+use crate::wire::rope::Rope;
+
+/// The read that brings a request's head stays allocated for as long as the call runs.
+pub const FIRST_READ: usize = 16 * 1024;
+/// Longer than load balancers keep an idle connection, so that weir is not the one to close.
+pub const MAX_IDLE: Duration = Duration::from_secs(620);
+
+pub async fn serve(socket: Socket<Stream>, alarm: &mut Alarm, worker: &Worker, exposure: Exposure) {
+    let mut connection = Connection {
+        socket: Some(socket),
+        worker,
+        message: Message::default(),
+    };
+    while connection.await_request(alarm).await {
+        let _busy = worker.busy();
+        if let Err(refusal) = connection.exchange(alarm, exposure).await {
+            connection.message = Message {
+                body: Some(Body::until_close()),
+                ..Message::default()
+            };
+            let (response, body) = refusal.into_response();
+            connection.start(response);
+            connection.write(body, true);
+        }
+        if !connection.message.keeps_alive {
+            return Box::pin(connection.close()).await;
+        }
+    }
+}
+
+struct Connection<'a> {
+    /// Absent once the response has been broken off.
+    socket: Option<Socket<Stream>>,
+    worker: &'a Worker,
+    message: Message,
+}
+
+/// The state of the current request and its response.
+#[derive(Default)]
+struct Message {
+    /// Absent if there is none, or no more.
+    body: Option<Body>,
+    is_old: bool,
+    keeps_alive: bool,
+    expects_continue: bool,
+    wants_no_body: bool,
+    is_chunking: bool,
+}
+
+impl Connection<'_> {
+    /// Whether the first bytes of another request have come.
+    async fn await_request(&mut self, alarm: &mut Alarm) -> bool {
+        let Some(socket) = &mut self.socket else {
+            return false;
+        };
+        socket.release_input();
+        !socket.input.is_empty()
+            || matches!(
+                fill(socket, alarm, Instant::now() + MAX_IDLE).await,
+                Some(1..)
+            )
+    }
+
+    async fn exchange(&mut self, alarm: &mut Alarm, exposure: Exposure) -> Result<(), Refusal> {
+        let mut deadline = None;
+        while let Some(socket) = &mut self.socket {
+            let input = socket.input.clone();
+            if let Some((head, message, size)) = parse(&input)? {
+                socket.input.advance(size);
+                self.message = message;
+                self.worker
+                    .gateway
+                    .serve(&head, exposure, self, alarm)
+                    .await;
+                break;
+            }
+            drop(input);
+            let timeout = || self.worker.gateway.snapshot().server.read_timeout;
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + timeout());
+            Box::pin(read_line(socket, alarm, deadline)).await?;
+        }
+        Ok(())
+    }
+
+    /// Reads on for a while, because closing with input unread would reset the connection, and
+    /// the client might lose the response.
+    async fn close(self) {
+        let Some(mut socket) = self.socket else {
+            return;
+        };
+        let _ = tokio::time::timeout(LINGER, async {
+            poll_fn(|cx| socket.poll_flush(cx)).await?;
+            poll_fn(|cx| Pin::new(&mut socket.io).poll_shutdown(cx)).await?;
+            while self.message.body.is_some()
+                && poll_fn(|cx| socket.poll_fill(cx, FIRST_READ)).await? > 0
+            {
+                socket.input.clear();
+            }
+            std::io::Result::Ok(())
+        })
+        .await;
+    }
+
+    /// Passes over what is in hand of a body that nobody read.
+    fn skip_body(&mut self) {
+        while let (Some(socket), Some(body)) = (&mut self.socket, &mut self.message.body) {
+            match body.next(&mut socket.input) {
+                Ok(Some(Piece::Data(_))) => {}
+                Ok(Some(Piece::End)) => self.message.body = None,
+                Ok(None) | Err(_) => break,
+            }
+        }
+    }
+}
+
+impl Downstream for Connection<'_> {
+    const BUFFER: usize = 0;
+
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, BodyError>> {
+        let socket = self.socket.as_mut().ok_or(BodyError::Gone)?;
+        while let Some(body) = &mut self.message.body {
+            match body.next(&mut socket.input) {
+                Ok(Some(Piece::Data(data))) => {
+                    self.message
+                        .body
+                        .take_if(|body| body.remaining() == Some(0));
+                    socket.release_input();
+                    return Poll::Ready(Ok(Some(data)));
+                }
+                Ok(Some(Piece::End)) => break,
+                Ok(None) => socket.release_input(),
+                Err(http1::Error(reason)) => {
+                    // Nothing after this can be trusted to start a request.
+                    self.message.keeps_alive = false;
+                    return Poll::Ready(Err(BodyError::Malformed(reason)));
+                }
+            }
+            if std::mem::take(&mut self.message.expects_continue) {
+                socket.output.push("HTTP/1.1 100 Continue\r\n\r\n");
+            }
+            ready!(socket.poll_flush(cx)).map_err(|_| BodyError::Gone)?;
+            let limit = body
+                .remaining()
+                .map_or(FIRST_READ, |left| left.min(MAX_WINDOW as u64) as usize);
+            if !matches!(ready!(socket.poll_fill(cx, limit.max(FIRST_READ))), Ok(1..)) {
+                return Poll::Ready(Err(BodyError::Gone));
+            }
+        }
+        socket.release_input();
+        self.message.body = None;
+        Poll::Ready(Ok(None))
+    }
+
+    fn start(&mut self, response: Response) {
+        if self.message.keeps_alive {
+            self.skip_body();
+        }
+        let (Some(Socket { output: out, .. }), message) = (&mut self.socket, &mut self.message)
+        else {
+            return;
+        };
+        message.is_chunking = response.length.is_none() && !message.is_old;
+        message.keeps_alive &= message.body.is_none()
+            && (message.is_chunking || response.length.is_some())
+            && !self.worker.is_draining();
+
+        match response.status {
+            StatusCode::OK => out.push("HTTP/1.1 200 OK"),
+            status => out.push(format!("HTTP/1.1 {status}")),
+        }
+        out.push(match response.format {
+            Some(Format::Json) => "\r\ncontent-type: application/json",
+            Some(Format::Events) => "\r\ncontent-type: text/event-stream\r\ncache-control: no-cache\r\nx-accel-buffering: no",
+            None => "",
+        });
+        if let Some((name, value)) = response.header.as_deref() {
+            out.push([b"\r\n", name.as_str().as_bytes(), b": ", value.as_bytes()].concat());
+        }
+        if let Some(length) = response.length {
+            out.push("\r\ncontent-length: ");
+            out.push_number(length);
+        } else if message.is_chunking {
+            out.push("\r\ntransfer-encoding: chunked");
+        }
+        out.push(match (message.keeps_alive, message.is_old) {
+            (true, false) => "\r\n\r\n",
+            (true, true) => "\r\nconnection: keep-alive\r\n\r\n",
+            (false, _) => "\r\nconnection: close\r\n\r\n",
+        });
+    }
+
+    fn write(&mut self, data: Rope, is_last: bool) {
+        let Some(Socket { output: out, .. }) =
+            self.socket.as_mut().filter(|_| !self.message.wants_no_body)
+        else {
+            return;
+        };
+        match self.message.is_chunking {
+            true => http1::push_chunk(out, &data, is_last),
+            false => out.append(&data),
+        }
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Gone>> {
+        self.socket
+            .as_mut()
+            .ok_or(Gone)?
+            .poll_flush(cx)
+            .map_err(|_| Gone)
+    }
+
+    fn backlog(&self) -> usize {
+        self.socket.as_ref().map_or(0, |socket| socket.output.len())
+    }
+
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Some(socket) = &mut self.socket {
+            // What comes instead of the end of the stream is the next request.
+            if socket.input.len() >= FIRST_READ {
+                return Poll::Pending;
+            }
+            if !matches!(ready!(socket.poll_fill(cx, FIRST_READ)), Ok(1..)) {
+                break;
+            }
+        }
+        Poll::Ready(())
+    }
+
+    fn abort(&mut self) {
+        self.socket = None;
+    }
+}
+
+/// The count of bytes read: 0 if the connection ended. `None` at the deadline.
+async fn fill(socket: &mut Socket<Stream>, alarm: &mut Alarm, deadline: Instant) -> Option<usize> {
+    poll_fn(|cx| match socket.poll_fill(cx, FIRST_READ) {
+        Poll::Ready(count) => Poll::Ready(Some(count.unwrap_or(0))),
+        Poll::Pending => alarm.poll_until(cx, deadline).map(|()| None),
+    })
+    .await
+}
+
+/// Reads to the end of one more line of a head. Parsing again for every byte of a trickled head
+/// would take quadratic time.
+async fn read_line(
+    socket: &mut Socket<Stream>,
+    alarm: &mut Alarm,
+    deadline: Instant,
+) -> Result<(), Refusal> {
+    let blank = socket
+        .input
+        .iter()
+        .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+        .count();
+    socket.input.advance(blank);
+    loop {
+        let known = socket.input.len();
+        if known > MAX_HEAD {
+            return Err(head_too_large());
+        }
+        match fill(socket, alarm, deadline).await {
+            None => return Err(Refusal::too_slow()),
+            Some(0) => return Err(Refusal::invalid("The request was cut short")),
+            Some(_) if socket.input[known..].contains(&b'\n') => return Ok(()),
+            Some(_) => {}
+        }
+    }
+}
+
+/// The head at the start of `input`, and its size. `None` if it is not all there.
+fn parse(input: &[u8]) -> Result<Option<(Head<'_>, Message, usize)>, Refusal> {
+    let invalid =
+        |reason: &dyn std::fmt::Display| Refusal::invalid(format!("Invalid HTTP: {reason}"));
+    let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut []);
+    let size = match request.parse_with_uninit_headers(input, &mut headers) {
+        Ok(httparse::Status::Complete(size @ ..=MAX_HEAD)) => size,
+        Ok(httparse::Status::Partial) => return Ok(None),
+        Ok(httparse::Status::Complete(_)) | Err(httparse::Error::TooManyHeaders) => {
+            return Err(head_too_large());
+        }
+        Err(error) => return Err(invalid(&error)),
+    };
+
+    let (authority, path) = split_target(request.path.unwrap_or_default());
+    let mut head = Head::new(request.method.unwrap_or_default(), path);
+    let (mut framing, mut expects_continue) = (Framing::default(), false);
+    for httparse::Header { name, value } in request.headers.iter() {
+        if name.eq_ignore_ascii_case("expect") {
+            expects_continue = value.eq_ignore_ascii_case(b"100-continue");
+        } else if !framing.note(name, value).map_err(|error| invalid(&error))? {
+            head.note(name, value);
+        }
+    }
+    let minor = request.version.unwrap_or_default();
+    if head.host.is_none() && minor > 0 {
+        return Err(invalid(&"the Host header is missing"));
+    }
+    head.host = authority.map(str::as_bytes).or(head.host);
+
+    let body = framing.body(minor).map_err(|error| invalid(&error))?;
+    head.length = body.as_ref().map_or(Some(0), Body::remaining);
+    let message = Message {
+        body,
+        is_old: minor == 0,
+        keeps_alive: framing.keeps_alive(minor),
+        expects_continue: expects_continue && minor > 0,
+        wants_no_body: head.verb == Verb::Head,
+        is_chunking: false,
+    };
+    Ok(Some((head, message, size)))
+}
+
+/// The authority, if the target is a whole URL, and the path.
+fn split_target(target: &str) -> (Option<&str>, &str) {
+    let target = target.split_once('?').map_or(target, |(path, _)| path);
+    if target.starts_with('/') {
+        return (None, target);
+    }
+    let rest = target.split_once("://").map_or(target, |(_, rest)| rest);
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    (Some(authority), path)
+}
+
+fn head_too_large() -> Refusal {
+    let text = "The request has more than 128 headers, or more than 64 KiB of them";
+    Refusal::http(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, text)
+}
+
+const LINGER: Duration = Duration::from_secs(2);

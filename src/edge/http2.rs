@@ -1,0 +1,225 @@
+//! A client's HTTP/2 connection. Each stream is a task on the connection's own thread, so the
+//! answers that one turn of the event loop produces leave in one write.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream, SendStream};
+use http::{HeaderName, HeaderValue, Request, header};
+use pingora_core::protocols;
+use pingora_core::server::ShutdownWatch;
+use tokio::time::{Instant, timeout};
+
+use super::http1::MAX_IDLE;
+use super::worker::Worker;
+use crate::auth::Exposure;
+use crate::gateway::{BodyError, Downstream, Gone, Head, Response, Verb};
+use crate::net::{Alarm, Framed, Socket};
+use crate::wire::answer::Format;
+use crate::wire::http1::{MAX_HEAD, decimal};
+use crate::wire::rope::Rope;
+
+pub async fn serve(
+    socket: Socket<protocols::Stream>,
+    mut alarm: Alarm,
+    worker: &Arc<Worker>,
+    exposure: Exposure,
+    mut stopped: ShutdownWatch,
+) {
+    let (read_timeout, write_timeout) = {
+        let server = &worker.gateway.snapshot().server;
+        (server.read_timeout, server.write_timeout)
+    };
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD as u32)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(4 * STREAM_WINDOW)
+        .max_send_buffer_size(Stream::BUFFER)
+        .handshake(Framed::new(socket.io, socket.input, write_timeout));
+    let Ok(Ok(mut connection)) = timeout(read_timeout, handshake).await else {
+        return;
+    };
+
+    let mut stopped = pin!(stopped.wait_for(|stopped| *stopped));
+    let (mut busy, mut idle_until, mut is_closing) = (None, None, false);
+    poll_fn(|cx| {
+        loop {
+            while let Poll::Ready(accepted) = connection.poll_accept(cx) {
+                let Some(Ok((request, reply))) = accepted else {
+                    return Poll::Ready(());
+                };
+                idle_until = None;
+                tokio::spawn(serve_stream(request, reply, worker.clone(), exposure));
+            }
+            // A stream counts until its last frame is out, which is later than its task ends.
+            busy = connection
+                .has_streams()
+                .then(|| busy.take().unwrap_or_else(|| worker.busy()));
+            let is_idle = busy.is_none() && {
+                let deadline = *idle_until.get_or_insert_with(|| Instant::now() + MAX_IDLE);
+                alarm.poll_until(cx, deadline).is_ready()
+            };
+            match is_closing {
+                true if is_idle => return Poll::Ready(()),
+                false if is_idle || stopped.as_mut().poll(cx).is_ready() => {
+                    connection.graceful_shutdown();
+                    (is_closing, idle_until) = (true, None);
+                }
+                _ => return Poll::Pending,
+            }
+        }
+    })
+    .await;
+}
+
+async fn serve_stream(
+    request: Request<RecvStream>,
+    reply: SendResponse<Bytes>,
+    worker: Arc<Worker>,
+    exposure: Exposure,
+) {
+    let (parts, body) = request.into_parts();
+    let mut head = Head::new(parts.method.as_str(), parts.uri.path());
+    for (name, value) in &parts.headers {
+        match name == header::CONTENT_LENGTH {
+            // `h2` holds the body to it.
+            true => head.length = decimal(value.as_bytes()),
+            false => head.note(name.as_str(), value.as_bytes()),
+        }
+    }
+    head.host = parts
+        .uri
+        .authority()
+        .map(|authority| authority.as_str().as_bytes())
+        .or(head.host);
+    let mut stream = Stream {
+        body,
+        reply: Reply::Head(reply),
+        queue: Rope::default(),
+        is_ending: false,
+        wants_no_body: head.verb == Verb::Head,
+    };
+    worker
+        .gateway
+        .serve(&head, exposure, &mut stream, &mut Alarm::default())
+        .await;
+}
+
+struct Stream {
+    body: RecvStream,
+    reply: Reply,
+    /// What flow control has not let through yet.
+    queue: Rope,
+    is_ending: bool,
+    wants_no_body: bool,
+}
+
+enum Reply {
+    Head(SendResponse<Bytes>),
+    Body(SendStream<Bytes>),
+    Ended,
+    Reset,
+}
+
+impl Downstream for Stream {
+    const BUFFER: usize = 64 * 1024;
+
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, BodyError>> {
+        let data = ready!(self.body.poll_data(cx))
+            .transpose()
+            .map_err(|_| BodyError::Gone)?;
+        if let Some(data) = &data {
+            let _ = self.body.flow_control().release_capacity(data.len());
+        }
+        Poll::Ready(Ok(data))
+    }
+
+    fn start(&mut self, response: Response) {
+        const NO_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
+        let Reply::Head(reply) = &mut self.reply else {
+            return;
+        };
+        let mut head = http::Response::new(());
+        *head.status_mut() = response.status;
+        let headers = head.headers_mut();
+        if let Some(format) = response.format {
+            headers.append(
+                header::CONTENT_TYPE,
+                HeaderValue::from_static(format.as_str()),
+            );
+        }
+        if response.format == Some(Format::Events) {
+            headers.append(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+            headers.append(NO_BUFFERING, HeaderValue::from_static("no"));
+        }
+        if let Some(length) = response.length {
+            headers.append(header::CONTENT_LENGTH, length.into());
+        }
+        headers.extend(response.header.map(|header| *header));
+
+        let is_empty = response.length == Some(0) || self.wants_no_body;
+        self.reply = match reply.send_response(head, is_empty) {
+            Ok(_) if is_empty => Reply::Ended,
+            Ok(stream) => Reply::Body(stream),
+            Err(_) => Reply::Reset,
+        };
+    }
+
+    fn write(&mut self, data: Rope, is_last: bool) {
+        match self.queue.is_empty() {
+            true => self.queue = data,
+            false => self.queue.append(&data),
+        }
+        self.is_ending = is_last;
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Gone>> {
+        let stream = match &mut self.reply {
+            Reply::Body(stream) => stream,
+            Reply::Head(_) | Reply::Ended => return Poll::Ready(Ok(())),
+            Reply::Reset => return Poll::Ready(Err(Gone)),
+        };
+        while !self.queue.is_empty() || self.is_ending {
+            stream.reserve_capacity(self.queue.len().min(Self::BUFFER));
+            let mut room = stream.capacity();
+            while room == 0 && !self.queue.is_empty() {
+                room = ready!(stream.poll_capacity(cx))
+                    .and_then(Result::ok)
+                    .ok_or(Gone)?;
+            }
+            let piece = self.queue.pop_up_to(room).unwrap_or_default();
+            let is_last = self.queue.is_empty() && std::mem::take(&mut self.is_ending);
+            stream.send_data(piece, is_last).map_err(|_| Gone)?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn backlog(&self) -> usize {
+        self.queue.len()
+    }
+
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match &mut self.reply {
+            Reply::Head(reply) => reply.poll_reset(cx).map(drop),
+            Reply::Body(stream) => stream.poll_reset(cx).map(drop),
+            Reply::Ended | Reply::Reset => Poll::Ready(()),
+        }
+    }
+
+    fn abort(&mut self) {
+        self.queue = Rope::default();
+        match std::mem::replace(&mut self.reply, Reply::Reset) {
+            Reply::Head(mut reply) => reply.send_reset(Reason::CANCEL),
+            Reply::Body(mut stream) => stream.send_reset(Reason::CANCEL),
+            Reply::Ended | Reply::Reset => {}
+        }
+    }
+}
+
+const MAX_STREAMS: u32 = 1024;
+const STREAM_WINDOW: u32 = 256 * 1024;

@@ -1,0 +1,271 @@
+//! The worker threads. pingora runs them, accepts their connections and terminates TLS.
+//!
+//! Each worker is a pingora service of one thread, so that a connection, its calls and the
+//! upstream connections that they use never leave the thread whose reactor owns them.
+
+use std::future::poll_fn;
+use std::os::fd::IntoRawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::Poll;
+use std::{io, thread};
+
+use arc_swap::ArcSwap;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use pingora_core::apps::ServerApp;
+use pingora_core::listeners::tls::TlsSettings;
+use pingora_core::listeners::{L4BufferSettings, ListenerConfig};
+use pingora_core::protocols::Stream;
+use pingora_core::server::configuration::ServerConf;
+use pingora_core::server::{
+    Fds, ListenFds, RunArgs, Server, ShutdownSignal, ShutdownSignalWatch, ShutdownWatch,
+};
+use pingora_core::services::{Service, listening};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::listener::Listener;
+use super::{http1, http2};
+use crate::auth::Exposure;
+use crate::config::{Identity, Listen};
+use crate::gateway::Gateway;
+use crate::net::{Alarm, Socket};
+
+pub struct Workers {
+    all: Vec<Arc<Worker>>,
+    stop: watch::Sender<bool>,
+}
+
+impl Workers {
+    /// Takes the listeners' sockets.
+    pub fn start(
+        count: usize,
+        gateway: &Arc<Gateway>,
+        listeners: &mut [Listener],
+        certificate: Option<&Arc<Certificate>>,
+    ) -> io::Result<Self> {
+        let conf = ServerConf {
+            work_stealing: false,
+            ..ServerConf::default()
+        };
+        let mut server = Server::new_with_opt_and_conf(None, conf);
+        let (stop, stopped) = watch::channel(false);
+        let mut all = Vec::new();
+        for index in 0..count {
+            let worker = Arc::new(Worker {
+                gateway: gateway.clone(),
+                busy: AtomicUsize::new(0),
+                is_draining: AtomicBool::new(false),
+            });
+            let mut thread = Thread {
+                name: format!("worker-{index}"),
+                services: Vec::new(),
+                stopped: stopped.clone(),
+            };
+            for listener in &mut *listeners {
+                thread
+                    .services
+                    .push(service(&worker, listener, certificate)?);
+            }
+            server.add_service(thread);
+            all.push(worker);
+        }
+        let run = move || {
+            server.run(RunArgs {
+                shutdown_signal: Box::new(NoSignal),
+            });
+        };
+        thread::Builder::new().name("pingora".into()).spawn(run)?;
+        Ok(Self { all, stop })
+    }
+
+    /// Closes the listeners, and each connection after its current calls.
+    pub fn drain(&self) {
+        self.all
+            .iter()
+            .for_each(|worker| worker.is_draining.store(true, Relaxed));
+        self.stop.send_replace(true);
+    }
+
+    /// How many connections have a request in flight.
+    pub fn busy(&self) -> usize {
+        self.all
+            .iter()
+            .map(|worker| worker.busy.load(Relaxed))
+            .sum()
+    }
+}
+
+/// Aligned, so that no two workers' counters share a cache line.
+#[repr(align(128))]
+pub struct Worker {
+    pub gateway: Arc<Gateway>,
+    busy: AtomicUsize,
+    is_draining: AtomicBool,
+}
+
+impl Worker {
+    /// Holds up a drain.
+    pub fn busy(&self) -> Busy<'_> {
+        self.busy.fetch_add(1, Relaxed);
+        Busy(&self.busy)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+}
+
+pub struct Busy<'a>(&'a AtomicUsize);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The listeners' certificate, which a reload replaces.
+#[derive(Debug)]
+pub struct Certificate(ArcSwap<CertifiedKey>);
+
+impl Certificate {
+    pub fn new(identity: &Identity) -> Arc<Self> {
+        Arc::new(Self(ArcSwap::new(identity.0.clone())))
+    }
+
+    pub fn replace(&self, identity: &Identity) {
+        self.0.store(identity.0.clone());
+    }
+}
+
+impl ResolvesServerCert for Certificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+}
+
+/// One worker's service for one listener, with the socket that it is to adopt.
+fn service(
+    worker: &Arc<Worker>,
+    listener: &mut Listener,
+    certificate: Option<&Arc<Certificate>>,
+) -> io::Result<(listening::Service<App>, ListenFds)> {
+    let (name, config) = match &listener.address {
+        Listen::Tcp(address) => (
+            address.to_string(),
+            ListenerConfig::tcp(address.to_string()),
+        ),
+        Listen::Unix(path) => (
+            path.display().to_string(),
+            ListenerConfig::uds(path.display().to_string()),
+        ),
+    };
+    let config = match (&listener.address, certificate) {
+        (Listen::Tcp(_), Some(certificate)) => {
+            let mut tls = TlsSettings::intermediate("", "").map_err(io::Error::other)?;
+            tls.set_cert_resolver(certificate.clone());
+            tls.enable_h2();
+            // rustls reads 4 KiB at a time.
+            config
+                .tls(tls)
+                .l4_buffer(L4BufferSettings::new(16 * 1024, 0))
+        }
+        _ => config.l4_buffer(L4BufferSettings::unbuffered()),
+    };
+    let app = App {
+        worker: worker.clone(),
+        exposure: listener.exposure(),
+    };
+    let mut service = listening::Service::new(name.clone(), app);
+    service.add_listener(config);
+
+    let mut sockets = Fds::new();
+    sockets.add(
+        name,
+        listener
+            .sockets
+            .pop()
+            .ok_or(io::ErrorKind::NotFound)?
+            .into_raw_fd(),
+    );
+    Ok((service, Arc::new(Mutex::new(sockets))))
+}
+
+struct Thread {
+    name: String,
+    services: Vec<(listening::Service<App>, ListenFds)>,
+    stopped: ShutdownWatch,
+}
+
+#[async_trait]
+impl Service for Thread {
+    async fn start_service(&mut self, _: Option<ListenFds>, _: ShutdownWatch, tasks: usize) {
+        let running = self.services.drain(..).map(|(mut service, sockets)| {
+            let stopped = self.stopped.clone();
+            async move { service.start_service(Some(sockets), stopped, tasks).await }
+        });
+        futures_util::future::join_all(running).await;
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn threads(&self) -> Option<usize> {
+        Some(1)
+    }
+}
+
+struct App {
+    worker: Arc<Worker>,
+    exposure: Exposure,
+}
+
+#[async_trait]
+impl ServerApp for App {
+    async fn process_new(
+        self: &Arc<Self>,
+        stream: Stream,
+        stopped: &ShutdownWatch,
+    ) -> Option<Stream> {
+        let (mut socket, mut alarm) = (Socket::new(stream), Alarm::default());
+        let deadline = Instant::now() + self.worker.gateway.snapshot().server.read_timeout;
+        // With or without ALPN, HTTP/2 starts with a method that HTTP/1 does not have.
+        const PREFACE: &[u8] = b"PRI ";
+        while socket.input.len() < PREFACE.len() && PREFACE.starts_with(&socket.input) {
+            let count = poll_fn(|cx| match socket.poll_fill(cx, http1::FIRST_READ) {
+                Poll::Pending => alarm.poll_until(cx, deadline).map(|()| 0),
+                Poll::Ready(count) => Poll::Ready(count.unwrap_or(0)),
+            });
+            (count.await > 0).then_some(())?;
+        }
+        match socket.input.starts_with(PREFACE) {
+            true => {
+                Box::pin(http2::serve(
+                    socket,
+                    alarm,
+                    &self.worker,
+                    self.exposure,
+                    stopped.clone(),
+                ))
+                .await
+            }
+            false => http1::serve(socket, &mut alarm, &self.worker, self.exposure).await,
+        }
+        None
+    }
+}
+
+/// weir handles signals itself: pingora's drain would sleep out its whole grace period.
+struct NoSignal;
+
+#[async_trait]
+impl ShutdownSignalWatch for NoSignal {
+    async fn recv(&self) -> ShutdownSignal {
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads a request's body, within its limit, its deadline and the request budget.
+
+use std::future::poll_fn;
+use std::task::{Poll, ready};
+
+use bytes::Bytes;
+use http::{StatusCode, header};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::client::Client;
+use super::downstream::{BodyError, Downstream};
+use super::refusal::Refusal;
+use super::snapshot::Snapshot;
+use crate::limits::budget::Hold;
+use crate::wire::failure::Kind;
+
+pub async fn read<D: Downstream>(
+    client: &mut Client<'_, D>,
+    length: Option<u64>,
+    snapshot: &Snapshot,
+) -> Result<Bytes, Refusal> {
+    let limit = snapshot
+        .requests
+        .total()
+        .min(snapshot.server.max_request as usize);
+    let deadline = client.started + snapshot.server.read_timeout;
+    let mut first = None;
+    match length {
+        Some(length) if length > limit as u64 => return Err(too_large(limit)),
+        Some(length) if length <= FREE as u64 => match next(client, deadline).await? {
+            Some(whole) if whole.len() as u64 == length => return Ok(whole),
+            piece => first = Some(piece),
+        },
+        _ => {}
+    }
+    Box::pin(gather(
+        client,
+        first,
+        length.map(|length| length as usize),
+        limit,
+        deadline,
+        snapshot,
+    ))
+    .await
+}
+
+async fn gather<D: Downstream>(
+    client: &mut Client<'_, D>,
+    mut first: Option<Option<Bytes>>,
+    length: Option<usize>,
+    limit: usize,
+    deadline: Instant,
+    snapshot: &Snapshot,
+) -> Result<Bytes, Refusal> {
+    let mut body = Reserved::default();
+    body.grow(length.unwrap_or_default(), snapshot).await?;
+    loop {
+        let piece = match first.take() {
+            Some(piece) => piece,
+            None => next(client, deadline).await?,
+        };
+        let Some(piece) = piece else {
+            return Ok(Bytes::from_owner(body));
+        };
+        let size = body.bytes.len() + piece.len();
+        if size > limit {
+            return Err(too_large(limit));
+        }
+        if size > body.bytes.capacity() {
+            body.grow(size.next_power_of_two().min(limit), snapshot)
+                .await?;
+        }
+        body.bytes.extend_from_slice(&piece);
+    }
+}
+
+async fn next<D: Downstream>(
+    client: &mut Client<'_, D>,
+    deadline: Instant,
+) -> Result<Option<Bytes>, Refusal> {
+    poll_fn(|cx| match client.io.poll_body(cx) {
+        Poll::Ready(piece) => Poll::Ready(piece.map_err(|error| match error {
+            BodyError::Gone => Refusal::invalid("The body was cut short"),
+            BodyError::Malformed(reason) => Refusal::invalid(format!("Invalid HTTP: {reason}")),
+        })),
+        Poll::Pending => {
+            ready!(client.alarm.poll_until(cx, deadline));
+            Poll::Ready(Err(Refusal::too_slow()))
+        }
+    })
+    .await
+}
+
+/// A body that stays charged until the last slice of it has gone upstream.
+#[derive(Default)]
+struct Reserved {
+    bytes: Vec<u8>,
+    hold: Hold,
+}
+
+impl Reserved {
+    async fn grow(&mut self, capacity: usize, snapshot: &Snapshot) -> Result<(), Refusal> {
+        let share = &snapshot.requests;
+        if capacity > FREE {
+            if !share.has_room(capacity - self.hold.bytes()) {
+                // Waiting with a part in hand could deadlock with another body that does the same.
+                if self.hold.bytes() > 0 {
+                    return Err(no_room());
+                }
+                let granted =
+                    tokio::time::timeout(snapshot.budget_wait, share.reserve(capacity)).await;
+                self.hold = granted.map_err(|_| no_room())?;
+            }
+            self.hold.grow(share, capacity);
+        }
+        self.bytes.reserve_exact(capacity - self.bytes.len());
+        Ok(())
+    }
+}
+
+impl AsRef<[u8]> for Reserved {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn too_large(limit: usize) -> Refusal {
+    Refusal::http(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        format!("The request is larger than the limit of {limit} bytes"),
+    )
+}
+
+fn no_room() -> Refusal {
+    let text = "weir has no room for another large request. The call did not run; try again later.";
+    Refusal::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        Kind::BudgetExhausted.code(),
+        text,
+    )
+    .with_data(json!({ "kind": Kind::BudgetExhausted.as_str(), "retryable": true }))
+    .with_header(header::RETRY_AFTER, "1")
+}
+
+/// Bodies up to this size are not charged, so that large ones never make small calls wait.
+const FREE: usize = 16 * 1024;

@@ -1,0 +1,328 @@
+//! The client's side of one request: how its answer is framed, and what can interrupt a wait.
+//!
+//! The response's head is held back as long as possible, because until then any failure can
+//! still be a plain JSON-RPC error.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, StatusCode};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+use super::cancel::Cancellation;
+use super::downstream::{Downstream, Response};
+use super::head::Accept;
+use crate::config::Server;
+use crate::net::Alarm;
+use crate::wire::answer::Format;
+use crate::wire::rope::Rope;
+use crate::wire::sse;
+
+pub struct Client<'a, D> {
+    pub io: &'a mut D,
+    pub alarm: &'a mut Alarm,
+    pub started: Instant,
+    pub cancellation: Option<Cancellation>,
+    /// If the client leaves, the call runs on and its answer is discarded.
+    pub may_leave: bool,
+    orphan: Option<SemaphorePermit<'static>>,
+    state: State,
+    accept: Accept,
+    heartbeat: Duration,
+    write_timeout: Duration,
+    /// When the client was last sent anything.
+    spoke_at: Instant,
+}
+
+/// Why a wait ended early.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Interrupt {
+    Deadline,
+    Cancelled,
+    /// The client left, or was cut off.
+    Left,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// Nothing has been sent.
+    Silent,
+    /// Part of a JSON body has been sent.
+    InJson,
+    BetweenEvents,
+    InEvent,
+    /// The response is queued in full.
+    Answered,
+    Left,
+}
+
+impl<'a, D: Downstream> Client<'a, D> {
+    pub(super) fn new(
+        io: &'a mut D,
+        alarm: &'a mut Alarm,
+        server: &Server,
+        accept: Accept,
+    ) -> Self {
+        let started = Instant::now();
+        Self {
+            io,
+            alarm,
+            started,
+            cancellation: None,
+            may_leave: false,
+            orphan: None,
+            state: State::Silent,
+            accept,
+            heartbeat: server.heartbeat,
+            write_timeout: server.write_timeout,
+            spoke_at: started,
+        }
+    }
+
+    /// Waits for `future`, and sends heartbeats meanwhile.
+    pub fn watch<F: Future + Unpin>(
+        &mut self,
+        deadline: Instant,
+        mut future: F,
+    ) -> impl Future<Output = Result<F::Output, Interrupt>> {
+        poll_fn(move |cx| {
+            if self.poll_cancelled(cx).is_ready() {
+                return Poll::Ready(Err(Interrupt::Cancelled));
+            }
+            match Pin::new(&mut future).poll(cx) {
+                Poll::Ready(value) => Poll::Ready(Ok(value)),
+                Poll::Pending => self.poll_quiet(cx, deadline).map(Err),
+            }
+        })
+    }
+
+    pub fn takes_events(&self) -> bool {
+        self.accept.events()
+    }
+
+    /// Whether a message has been sent in part.
+    pub fn is_in_message(&self) -> bool {
+        matches!(self.state, State::InJson | State::InEvent)
+    }
+
+    /// Whether a response could still be a JSON body.
+    pub fn may_take_json(&self) -> bool {
+        self.state == State::Silent && self.accept.json()
+    }
+
+    pub fn respond_empty(&mut self, status: StatusCode) {
+        self.start(status, None, Some(0), None);
+        self.io.write(Rope::default(), true);
+        self.state = State::Answered;
+    }
+
+    /// Sends a whole response, in place of any message that has been sent in part.
+    pub fn respond(&mut self, status: StatusCode, message: Rope) {
+        self.respond_with(status, None, message);
+    }
+
+    pub fn respond_with(
+        &mut self,
+        status: StatusCode,
+        header: Option<Box<(HeaderName, HeaderValue)>>,
+        message: Rope,
+    ) {
+        match self.state {
+            State::Silent if self.accept.json() || status != StatusCode::OK => {
+                self.start(
+                    status,
+                    Some(Format::Json),
+                    Some(message.len() as u64),
+                    header,
+                );
+                self.state = State::InJson;
+            }
+            State::Silent => {
+                self.start(status, Some(Format::Events), None, header);
+                self.state = State::BetweenEvents;
+            }
+            State::InJson => return self.leave(),
+            State::InEvent => self.abort_event(),
+            State::BetweenEvents | State::Answered | State::Left => {}
+        }
+        self.send(message, Part::ResponseEnd);
+    }
+
+    /// Commits to a JSON body, which [`Client::send`] then fills.
+    pub fn start_json(&mut self, length: Option<u64>) {
+        self.start(StatusCode::OK, Some(Format::Json), length, None);
+        self.state = State::InJson;
+    }
+
+    /// Queues the next part of a message. Unless a JSON body has been started, it goes in an event.
+    pub fn send(&mut self, mut json: Rope, part: Part) {
+        let is_last = part == Part::ResponseEnd;
+        let mut out = Rope::default();
+        match self.state {
+            State::Answered | State::Left => return,
+            State::InJson => out = json,
+            State::Silent | State::BetweenEvents | State::InEvent => {
+                self.start_events();
+                if self.state == State::BetweenEvents {
+                    out.push(sse::EVENT_START);
+                }
+                while let Some(piece) = json.pop() {
+                    sse::push_data(&mut out, &piece);
+                }
+                self.state = State::InEvent;
+                if part != Part::More {
+                    out.push(sse::EVENT_END);
+                    self.state = State::BetweenEvents;
+                }
+            }
+        }
+        self.io.write(out, is_last);
+        if is_last {
+            self.state = State::Answered;
+        }
+    }
+
+    /// Takes back an event that has been sent in part.
+    pub fn abort_event(&mut self) {
+        if self.state == State::InEvent {
+            self.io.write(sse::EVENT_ABORT.into(), false);
+            self.state = State::BetweenEvents;
+        }
+    }
+
+    /// Sends what is queued. `blocked` is called if the client makes it wait, and a client that
+    /// takes nothing for the write timeout is cut off.
+    pub async fn flush(&mut self, mut blocked: impl FnMut(usize)) -> Result<(), Interrupt> {
+        if self.state == State::Left || (self.io.backlog() == 0 && self.state != State::Answered) {
+            return Ok(());
+        }
+        let mut stall = None;
+        let flushed = poll_fn(|cx| {
+            if let Poll::Ready(flushed) = self.io.poll_flush(cx) {
+                return Poll::Ready(flushed.map_err(|_| Interrupt::Left));
+            }
+            blocked(D::BUFFER);
+            if self.poll_cancelled(cx).is_ready() {
+                return Poll::Ready(Err(Interrupt::Cancelled));
+            }
+            let backlog = self.io.backlog();
+            let deadline = match stall {
+                Some((before, deadline)) if before == backlog => deadline,
+                _ => {
+                    stall
+                        .insert((backlog, Instant::now() + self.write_timeout))
+                        .1
+                }
+            };
+            self.alarm
+                .poll_until(cx, deadline)
+                .map(|()| Err(Interrupt::Left))
+        })
+        .await;
+        match flushed {
+            Err(Interrupt::Left) if self.runs_on_alone() => return Ok(()),
+            _ if self.state != State::Answered => self.spoke_at = Instant::now(),
+            _ => {}
+        }
+        flushed
+    }
+
+    /// Sends the rest of the response. One that was never completed is broken off.
+    pub async fn finish(&mut self, blocked: impl FnMut(usize)) {
+        self.cancellation = None;
+        match self.state {
+            State::Answered => _ = self.flush(blocked).await,
+            _ => self.leave(),
+        }
+    }
+
+    fn poll_cancelled(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        ready!(
+            self.cancellation
+                .as_ref()
+                .map_or(Poll::Pending, |cancellation| cancellation.poll(cx))
+        );
+        self.cancellation = None;
+        Poll::Ready(())
+    }
+
+    fn poll_quiet(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<Interrupt> {
+        loop {
+            let is_flushing = self.io.backlog() > 0;
+            if self.state != State::Left
+                && (matches!(
+                    is_flushing.then(|| self.io.poll_flush(cx)),
+                    Some(Poll::Ready(Err(_)))
+                ) || self.io.poll_gone(cx).is_ready())
+                && !self.runs_on_alone()
+            {
+                return Poll::Ready(Interrupt::Left);
+            }
+
+            let beat = self.spoke_at + self.heartbeat;
+            let may_beat =
+                self.accept.events() && matches!(self.state, State::Silent | State::BetweenEvents);
+            if !may_beat || deadline <= beat {
+                return self
+                    .alarm
+                    .poll_until(cx, deadline)
+                    .map(|()| Interrupt::Deadline);
+            }
+            ready!(self.alarm.poll_until(cx, beat));
+            self.spoke_at = Instant::now();
+            if self.io.backlog() == 0 {
+                self.start_events();
+                self.io.write(sse::HEARTBEAT.into(), false);
+            }
+        }
+    }
+
+    fn start_events(&mut self) {
+        if self.state == State::Silent {
+            self.start(StatusCode::OK, Some(Format::Events), None, None);
+            self.state = State::BetweenEvents;
+        }
+    }
+
+    fn start(
+        &mut self,
+        status: StatusCode,
+        format: Option<Format>,
+        length: Option<u64>,
+        header: Option<Box<(HeaderName, HeaderValue)>>,
+    ) {
+        self.io.start(Response {
+            status,
+            format,
+            length,
+            header,
+        });
+    }
+
+    /// Takes note that the client has left, and says whether the call goes on.
+    fn runs_on_alone(&mut self) -> bool {
+        self.leave();
+        self.orphan = ORPHANS.try_acquire().ok().filter(|_| self.may_leave);
+        self.orphan.is_some()
+    }
+
+    fn leave(&mut self) {
+        if std::mem::replace(&mut self.state, State::Left) != State::Left {
+            self.io.abort();
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    /// More of this message follows.
+    More,
+    NotificationEnd,
+    ResponseEnd,
+}
+
+/// Calls that may run on without their client. Past this, leaving cancels.
+static ORPHANS: Semaphore = Semaphore::const_new(1024);

@@ -1,0 +1,53 @@
+//! What the gateway needs from the transport that a request came in on.
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, StatusCode};
+
+use crate::wire::answer::Format;
+use crate::wire::rope::Rope;
+
+/// One request's body and its response.
+pub trait Downstream: Send {
+    /// The next piece of the request's body, or `None` at its end.
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, BodyError>>;
+
+    /// Queues the response's head.
+    fn start(&mut self, response: Response);
+
+    /// Queues part of the response's body.
+    fn write(&mut self, data: Rope, is_last: bool);
+
+    /// Sends what is queued.
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Gone>>;
+
+    /// How many bytes are queued.
+    fn backlog(&self) -> usize;
+
+    /// Ready once the client has left. For use after the request's body has been read.
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// Breaks the response off, so that it cannot pass for a whole one.
+    fn abort(&mut self);
+
+    /// What the transport buffers, beyond the backlog, for a client that does not read.
+    const BUFFER: usize;
+}
+
+pub struct Response {
+    pub status: StatusCode,
+    /// Absent if there is no body.
+    pub format: Option<Format>,
+    /// Absent if the body is streamed.
+    pub length: Option<u64>,
+    pub header: Option<Box<(HeaderName, HeaderValue)>>,
+}
+
+pub enum BodyError {
+    Gone,
+    Malformed(&'static str),
+}
+
+/// The client has left.
+pub struct Gone;

@@ -1,0 +1,173 @@
+//! A request that an upstream answers, up to the start of that answer.
+
+use std::borrow::Cow;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use serde_json::json;
+
+use super::cancel::Cancellations;
+use super::client::Client;
+use super::downstream::Downstream;
+use super::flight::{Flight, Stop};
+use super::refusal::{CallLabel, Refusal, excerpt};
+use super::relay::Relay;
+use super::{Request, bridge};
+use crate::catalog::{Miss, Source, Target};
+use crate::limits::budget::{MIN_WINDOW, Share};
+use crate::upstream::{self, Reply};
+use crate::wire::failure::{self, Failure};
+use crate::wire::method::{Kind, Method};
+use crate::wire::reply::code;
+use crate::wire::revision::Era;
+use crate::wire::{json, mirror};
+
+/// `slot` keeps the upstream alive for the relay, which outlives the snapshot.
+pub async fn start<'a, D: Downstream>(
+    request: &Request<'_>,
+    client: &mut Client<'_, D>,
+    cancellations: &Cancellations,
+    slot: &'a mut Option<Arc<Source>>,
+) -> Result<Option<Relay<'a>>, Refusal> {
+    let peer = &request.peer;
+    client.cancellation = peer
+        .session
+        .map(|session| cancellations.register(session.nonce, request.id));
+    let (kind, subject) = subject(request)?;
+    let name = json::string(subject).ok_or_else(|| missing_subject(kind))?;
+    let routed = match peer.only {
+        Some(source) => source.route(kind, Cow::Borrowed(&name), peer.caller).await,
+        None => {
+            request
+                .snapshot
+                .catalog
+                .route(kind, &name, peer.caller)
+                .await
+        }
+    };
+    let target = routed.map_err(|miss| refuse(request, miss, kind, &name))?;
+    if let (Era::Modern, Method::CallTool, Some(entry)) = (peer.era, request.method, target.entry())
+    {
+        for param in &entry.params {
+            (param.check(request.envelope.arguments, &request.head.params))
+                .map_err(Refusal::header_mismatch)?;
+        }
+    }
+
+    let mut flight = Flight::new(
+        slot.insert(target.source.clone()),
+        request,
+        target.original(),
+        client.started,
+    );
+    match send(request, subject, &target, &mut flight, client).await {
+        Ok(reply) => Ok(Relay::new(flight, &reply, client)),
+        Err(stop) => {
+            flight.abandon(stop, client);
+            Ok(None)
+        }
+    }
+}
+
+async fn send<D: Downstream>(
+    request: &Request<'_>,
+    subject: &str,
+    target: &Target<'_>,
+    flight: &mut Flight<'_>,
+    client: &mut Client<'_, D>,
+) -> Result<Reply, Stop> {
+    let deadline = flight.deadline(client.started);
+    let prepared = async {
+        admit(target.source.upstream.share(), request.snapshot.budget_wait).await?;
+        flight.call.prepare(request.peer.era).await
+    };
+    let era = client.watch(deadline, pin!(prepared)).await??;
+    // Only a modern server would take the loss of its stream for a cancellation.
+    client.may_leave = (request.peer.era, era) == (Era::Legacy, Era::Modern);
+
+    flight.rules = bridge::rules(request, target, era);
+    let is_named = era == Era::Modern && request.method != Method::Complete;
+    let name = is_named.then(|| mirror::encode(target.original()));
+    let params = (era == Era::Modern).then(|| bridge::param_headers(request, target));
+    let outgoing = upstream::Request {
+        method: request.method.name(),
+        name: name.as_deref(),
+        params: params.as_deref().map_or(&[], |params| params),
+        body: bridge::body(request, subject, target, era, &flight.rules),
+    };
+    Ok(client
+        .watch(deadline, pin!(flight.call.send(&outgoing)))
+        .await??)
+}
+
+/// Waits until the budget has room for the answer. The room is not held: the call may be quiet
+/// for minutes.
+async fn admit(share: &Arc<Share>, wait: Duration) -> Result<(), Failure> {
+    if share.has_room(MIN_WINDOW)
+        || Box::pin(tokio::time::timeout(wait, share.reserve(MIN_WINDOW)))
+            .await
+            .is_ok()
+    {
+        return Ok(());
+    }
+    let what = "has more unread answers than weir's response budget allows";
+    Err(Failure::new(failure::Kind::BudgetExhausted, what)
+        .before_running()
+        .retry_after(Some(wait)))
+}
+
+/// What the request is about, and the JSON text of its name or URI.
+fn subject<'a>(request: &Request<'a>) -> Result<(Kind, &'a str), Refusal> {
+    let envelope = request.envelope;
+    let (kind, subject) = match request.method {
+        Method::CallTool => (Kind::Tool, envelope.name),
+        Method::GetPrompt => (Kind::Prompt, envelope.name),
+        Method::ReadResource => (Kind::Resource, envelope.uri),
+        _ => {
+            let [kind, name, uri] = envelope.referent()?;
+            match kind.and_then(json::string).as_deref() {
+                Some("ref/prompt") => (Kind::Prompt, name),
+                Some("ref/resource") => (Kind::Template, uri),
+                _ => {
+                    return Err(Refusal::bad_params(
+                        "params.ref must be a ref/prompt or a ref/resource",
+                    ));
+                }
+            }
+        }
+    };
+    Ok((kind, subject.ok_or_else(|| missing_subject(kind))?))
+}
+
+fn missing_subject(kind: Kind) -> Refusal {
+    Refusal::bad_params(match kind.is_uri() {
+        true => "The request needs a uri, as a string",
+        false => "The request needs a name, as a string",
+    })
+}
+
+fn refuse(request: &Request<'_>, miss: Miss, kind: Kind, name: &str) -> Refusal {
+    let name = excerpt(name);
+    match (miss, kind) {
+        (Miss::Down(source), _) => {
+            let label = CallLabel {
+                caller: &request.peer.caller.name,
+                method: request.method.name(),
+                item: name,
+            };
+            Refusal::failed(&source.outage(), &source, &label)
+        }
+        (Miss::Unknown, Kind::Tool) => Refusal::bad_params(format!("Unknown tool: {name}")),
+        (Miss::Unknown, Kind::Prompt) => Refusal::bad_params(format!("Unknown prompt: {name}")),
+        (Miss::Unknown, Kind::Resource | Kind::Template) => {
+            let code = match (request.peer.era, kind) {
+                (Era::Legacy, Kind::Resource) => code::RESOURCE_NOT_FOUND,
+                _ => code::INVALID_PARAMS,
+            };
+            Refusal::new(StatusCode::OK, code, "Resource not found")
+                .with_data(json!({ "uri": name }))
+        }
+    }
+}

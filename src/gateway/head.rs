@@ -1,0 +1,129 @@
+//! The parts of a request's head that weir reads. No other header goes any further.
+
+use http::{HeaderName, HeaderValue};
+
+use crate::wire::mirror::{PARAM_PREFIX, ParamHeaders};
+
+#[derive(Default)]
+pub struct Head<'a> {
+    pub verb: Verb,
+    /// Without the query.
+    pub path: &'a str,
+    /// The declared length of the body.
+    pub length: Option<u64>,
+    pub host: Option<&'a [u8]>,
+    pub(super) origin: Option<&'a [u8]>,
+    pub(super) authorization: Option<&'a [u8]>,
+    pub(super) content_type: Option<&'a [u8]>,
+    pub(super) session: Option<&'a [u8]>,
+    pub(super) version: Option<&'a [u8]>,
+    pub(super) method: Option<&'a [u8]>,
+    pub(super) name: Option<&'a [u8]>,
+    pub(super) params: ParamHeaders,
+    pub(super) accept: Accept,
+    pub(super) is_encoded: bool,
+    pub(super) repeats: Repeats,
+}
+
+impl<'a> Head<'a> {
+    pub fn new(verb: &str, path: &'a str) -> Self {
+        Self {
+            verb: match verb {
+                "POST" => Verb::Post,
+                "DELETE" => Verb::Delete,
+                "HEAD" => Verb::Head,
+                _ => Verb::Other,
+            },
+            path,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn note(&mut self, name: &str, value: &'a [u8]) {
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        let (slot, repeated) = match name.len() {
+            4 if is("host") => (&mut self.host, &mut self.repeats.other),
+            6 if is("origin") => (&mut self.origin, &mut self.repeats.other),
+            6 if is("accept") => return self.accept.note(value),
+            8 if is("mcp-name") => (&mut self.name, &mut self.repeats.mirror),
+            10 if is("mcp-method") => (&mut self.method, &mut self.repeats.mirror),
+            12 if is("content-type") => (&mut self.content_type, &mut self.repeats.other),
+            13 if is("authorization") => (&mut self.authorization, &mut self.repeats.other),
+            14 if is("mcp-session-id") => (&mut self.session, &mut self.repeats.other),
+            16 if is("content-encoding") => {
+                return self.is_encoded |= !value.eq_ignore_ascii_case(b"identity");
+            }
+            20 if is("mcp-protocol-version") => (&mut self.version, &mut self.repeats.mirror),
+            _ => return self.note_param(name, value),
+        };
+        *repeated |= slot.replace(value).is_some();
+    }
+
+    fn note_param(&mut self, name: &str, value: &[u8]) {
+        if name
+            .get(..PARAM_PREFIX.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(PARAM_PREFIX))
+            && let (Ok(name), Ok(value)) =
+                (HeaderName::try_from(name), HeaderValue::from_bytes(value))
+        {
+            self.params.push((name, value));
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Verb {
+    Post,
+    Delete,
+    Head,
+    #[default]
+    Other,
+}
+
+/// Which headers that may appear only once appeared again.
+#[derive(Default)]
+pub(super) struct Repeats {
+    pub mirror: bool,
+    pub other: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Accept {
+    is_stated: bool,
+    json: bool,
+    events: bool,
+}
+
+impl Accept {
+    pub fn events(self) -> bool {
+        self.events || !self.is_stated
+    }
+
+    /// JSON is also what a client gets that accepts neither.
+    pub fn json(self) -> bool {
+        self.json || !self.events
+    }
+
+    fn note(&mut self, value: &[u8]) {
+        self.is_stated = true;
+        // What the specification has every client send.
+        if value == b"application/json, text/event-stream" {
+            return (self.json, self.events) = (true, true);
+        }
+        for range in value.split(|byte| *byte == b',') {
+            let essence = range
+                .split(|byte| *byte == b';')
+                .next()
+                .unwrap_or_default()
+                .trim_ascii();
+            let is_any = |names: [&str; 3]| {
+                names
+                    .iter()
+                    .any(|name| essence.eq_ignore_ascii_case(name.as_bytes()))
+            };
+            self.json |= is_any(["application/json", "application/*", "*/*"]);
+            self.events |= is_any(["text/event-stream", "text/*", "*/*"]);
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! An error that weir answers with itself. The mapping to JSON-RPC and HTTP is all here.
+
+use std::borrow::Cow;
+
+use compact_str::CompactString;
+use http::{HeaderName, HeaderValue, StatusCode, header};
+use serde_json::{Value, json};
+
+use super::client::Client;
+use super::downstream::{Downstream, Response};
+use crate::auth::Denial;
+use crate::catalog::Source;
+use crate::wire::answer::Format;
+use crate::wire::failure::{Failure, Kind};
+use crate::wire::reply::{self, code};
+use crate::wire::revision::Revision;
+use crate::wire::rope::Rope;
+use crate::wire::{envelope, json};
+
+/// Boxed, so that the call path passes small results around.
+pub struct Refusal(Box<Inner>);
+
+struct Inner {
+    status: StatusCode,
+    code: i32,
+    text: Cow<'static, str>,
+    data: Option<Value>,
+    header: Option<Box<(HeaderName, HeaderValue)>>,
+    id: CompactString,
+}
+
+/// What the log says about a call that failed.
+pub struct CallLabel<'a> {
+    pub caller: &'a str,
+    pub method: &'static str,
+    pub item: &'a str,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, code: i32, text: impl Into<Cow<'static, str>>) -> Self {
+        Self(Box::new(Inner {
+            status,
+            code,
+            text: text.into(),
+            data: None,
+            header: None,
+            id: "null".into(),
+        }))
+    }
+
+    /// For a fault at the level of HTTP.
+    pub fn http(status: StatusCode, text: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(status, code::INVALID_REQUEST, text)
+    }
+
+    pub fn invalid(text: impl Into<Cow<'static, str>>) -> Self {
+        Self::http(StatusCode::BAD_REQUEST, text)
+    }
+
+    pub fn too_slow() -> Self {
+        Self::http(
+            StatusCode::REQUEST_TIMEOUT,
+            "The request did not arrive within the read timeout",
+        )
+    }
+
+    pub(super) fn bad_params(text: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(StatusCode::OK, code::INVALID_PARAMS, text)
+    }
+
+    pub(super) fn header_mismatch(header: &str) -> Self {
+        let text = format!("The {header} header is missing, repeated, or does not match the body");
+        Self::new(StatusCode::BAD_REQUEST, code::HEADER_MISMATCH, text)
+    }
+
+    pub(super) fn unsupported_version(requested: &str) -> Self {
+        let supported = Revision::ALL.map(Revision::as_str);
+        Self::new(
+            StatusCode::BAD_REQUEST,
+            code::UNSUPPORTED_VERSION,
+            "Unsupported protocol version",
+        )
+        .with_data(json!({ "supported": supported, "requested": excerpt(requested) }))
+    }
+
+    /// A call that got no answer from its upstream. It is logged under the request id in its text.
+    pub(super) fn failed(failure: &Failure, source: &Source, label: &CallLabel<'_>) -> Self {
+        let (upstream, kind) = (source.name(), failure.kind.as_str());
+        let request_id = format!("{:016x}", fastrand::u64(..));
+        if let Some(suppressed) = source.may_log() {
+            tracing::warn!(
+                request_id,
+                caller = label.caller,
+                upstream,
+                method = label.method,
+                item = excerpt(label.item),
+                kind,
+                reason = failure.to_string(),
+                suppressed = (suppressed > 0).then_some(suppressed),
+                "call failed"
+            );
+        }
+
+        let advice = match (failure.kind, failure.retryable) {
+            (Kind::TooLarge, _) => "The call ran; ask for less data",
+            (_, true) => "The call did not run; try again later",
+            (_, false) => "The call may have run; check before repeating it",
+        };
+        let text = format!(
+            "The upstream \"{upstream}\" {}. {advice}. (request {request_id})",
+            failure.what
+        );
+        let mut data =
+            json!({ "kind": kind, "upstream": upstream, "retryable": failure.retryable });
+        if let Some(wait) = failure.retry_after {
+            data["retryAfterMs"] = u32::try_from(wait.as_millis())
+                .unwrap_or(u32::MAX)
+                .max(1)
+                .into();
+        }
+        Self::new(StatusCode::OK, failure.kind.code(), text).with_data(data)
+    }
+
+    pub(super) fn with_data(mut self, data: Value) -> Self {
+        self.0.data = Some(data);
+        self
+    }
+
+    pub(super) fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
+        self.0.header = Some(Box::new((name, HeaderValue::from_static(value))));
+        self
+    }
+
+    /// `id` is JSON text.
+    pub(super) fn for_request(mut self, id: &str) -> Self {
+        self.0.id = id.into();
+        self
+    }
+
+    pub(super) fn send<D: Downstream>(self, client: &mut Client<'_, D>) {
+        let (response, message) = self.into_response();
+        client.respond_with(response.status, response.header, message);
+    }
+
+    pub fn into_response(self) -> (Response, Rope) {
+        let Inner {
+            status,
+            code,
+            text,
+            data,
+            header,
+            id,
+        } = *self.0;
+        let message = reply::error(&id, code, &text, data.as_ref());
+        let response = Response {
+            status,
+            format: Some(Format::Json),
+            length: Some(message.len() as u64),
+            header,
+        };
+        (response, message)
+    }
+}
+
+impl From<envelope::Error> for Refusal {
+    fn from(error: envelope::Error) -> Self {
+        let (code, heading) = match error {
+            envelope::Error::NotUtf8 | envelope::Error::Json(json::Error::Syntax(_)) => {
+                (code::PARSE_ERROR, "Parse error")
+            }
+            _ => (code::INVALID_REQUEST, "Invalid request"),
+        };
+        Self::new(StatusCode::BAD_REQUEST, code, format!("{heading}: {error}"))
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        let (text, challenge) = match denial {
+            Denial::NoToken => ("Send a token in the header Authorization: Bearer", "Bearer"),
+            Denial::BadToken => (
+                "The bearer token is not valid",
+                r#"Bearer error="invalid_token""#,
+            ),
+        };
+        Self::http(StatusCode::UNAUTHORIZED, text).with_header(header::WWW_AUTHENTICATE, challenge)
+    }
+}
+
+/// As much of a peer's text as belongs in a message or a log line.
+pub fn excerpt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(512)]
+}

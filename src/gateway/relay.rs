@@ -1,0 +1,223 @@
+//! Streams an upstream's answer to the client: read a window, edit it, write it, and only then
+//! read again. That is all the backpressure there is.
+
+use std::future::poll_fn;
+
+use http::StatusCode;
+use tokio::time::Instant;
+
+use super::client::{Client, Interrupt, Part};
+use super::downstream::Downstream;
+use super::flight::{Flight, Stop};
+use crate::limits::budget::MIN_WINDOW;
+use crate::upstream::{Event, Reply};
+use crate::wire::answer::{Decoder, Format};
+use crate::wire::failure::Failure;
+use crate::wire::reply::code;
+use crate::wire::revision::Era;
+use crate::wire::splice::{Kind, Summary};
+
+pub struct Relay<'a> {
+    flight: Flight<'a>,
+    decoder: Decoder,
+    status: u16,
+    /// The declared length of a JSON answer.
+    length: Option<u64>,
+    /// The transport would notice a cut, so the JSON need not be followed to its end.
+    is_delimited: bool,
+    /// The start of the current message was thrown away.
+    is_dropping: bool,
+}
+
+impl<'a> Relay<'a> {
+    /// `None` if the head of the answer is enough to fail the call.
+    pub fn new<D: Downstream>(
+        mut flight: Flight<'a>,
+        reply: &Reply,
+        client: &mut Client<'_, D>,
+    ) -> Option<Self> {
+        match Decoder::new(
+            reply.format,
+            reply.length,
+            flight.source.config.max_response,
+        ) {
+            Ok(decoder) => Some(Self {
+                flight,
+                decoder,
+                status: reply.status,
+                length: reply.length.filter(|_| reply.format == Format::Json),
+                is_delimited: !reply.ends_on_close,
+                is_dropping: false,
+            }),
+            Err(failure) => {
+                flight.abandon(failure.into(), client);
+                None
+            }
+        }
+    }
+
+    pub async fn run<D: Downstream>(&mut self, client: &mut Client<'_, D>) {
+        match self.stream(client).await {
+            Ok(response) => self.respond(&response, client),
+            Err(stop) => self.flight.abandon(stop, client),
+        }
+        client
+            .finish(|besides| self.flight.call.blocked(besides))
+            .await;
+    }
+
+    /// Passes everything on, up to the last part of the response.
+    async fn stream<D: Downstream>(&mut self, client: &mut Client<'_, D>) -> Result<Summary, Stop> {
+        let (mut was_full, mut windows) = (true, 0u32);
+        loop {
+            if let Some(response) = self.take_in(client)? {
+                return Ok(response);
+            }
+            self.pass_on_part(client);
+
+            let (call, mut was_blocked) = (&mut self.flight.call, false);
+            let blocked = |besides| {
+                was_blocked = true;
+                call.blocked(besides);
+            };
+            client.flush(blocked).await?;
+            call.meter.flushed(self.decoder.held());
+            call.meter.adapt(was_full, was_blocked);
+
+            // A fast upstream and a fast client could otherwise keep this thread to themselves.
+            windows = windows.wrapping_add(1);
+            if was_full && windows.is_multiple_of(WINDOWS_PER_TURN) {
+                tokio::task::yield_now().await;
+            }
+            was_full = self.read(client).await?;
+        }
+    }
+
+    async fn read<D: Downstream>(&mut self, client: &mut Client<'_, D>) -> Result<bool, Stop> {
+        loop {
+            let now = Instant::now();
+            if now >= self.flight.expires_at {
+                return Err(Interrupt::Deadline.into());
+            }
+            let (deadline, call) = (self.flight.deadline(now), &mut self.flight.call);
+            match client
+                .watch(deadline, poll_fn(|cx| call.poll_read(cx)))
+                .await
+            {
+                // An upstream that weir is not reading is not idle.
+                Err(Interrupt::Deadline) if call.meter.is_queued() => {}
+                read => return Ok(read??),
+            }
+        }
+    }
+
+    /// Decodes what has been read, and acts on each whole message. Stops at the response.
+    fn take_in<D: Downstream>(
+        &mut self,
+        client: &mut Client<'_, D>,
+    ) -> Result<Option<Summary>, Failure> {
+        let response = 'body: loop {
+            match self.flight.call.next()? {
+                None => return Ok(None),
+                Some(Event::End) => break self.decoder.finish(&self.flight.rules)?,
+                Some(Event::Data(mut chunk)) => {
+                    while let Some(message) = self.decoder.feed(&mut chunk, &self.flight.rules)? {
+                        match message.kind.is_some_and(Kind::is_response) {
+                            true => break 'body message,
+                            false => self.pass_on(&message, client),
+                        }
+                    }
+                }
+            }
+        };
+        match self.is_dropping {
+            true => Err(Failure::protocol(
+                "sent a response that does not start with its result",
+            )),
+            false => Ok(Some(response)),
+        }
+    }
+
+    /// Acts on a whole message that is not the response.
+    fn pass_on<D: Downstream>(&mut self, message: &Summary, client: &mut Client<'_, D>) {
+        let (rest, is_dropping) = (self.decoder.take(), std::mem::take(&mut self.is_dropping));
+        match message.kind {
+            Some(Kind::Ping | Kind::Request) => self.flight.call.answer_server(message),
+            Some(Kind::ListChanged) => self.flight.source.refresh(),
+            Some(kind) if !is_dropping && self.is_for_client(kind, client) => {
+                client.send(rest, Part::NotificationEnd)
+            }
+            _ => client.abort_event(),
+        }
+    }
+
+    /// Sends on what there is of a message that is too long to wait for.
+    fn pass_on_part<D: Downstream>(&mut self, client: &mut Client<'_, D>) {
+        let is_started = client.is_in_message();
+        if self.decoder.held()
+            < if is_started || self.is_dropping {
+                1
+            } else {
+                MIN_WINDOW
+            }
+        {
+            return;
+        }
+        let kind = self
+            .decoder
+            .kind()
+            .filter(|kind| !self.is_dropping && self.is_for_client(*kind, client));
+        let Some(kind) = kind else {
+            self.is_dropping = true;
+            return drop(self.decoder.take());
+        };
+
+        let rules = &self.flight.rules;
+        // An event can still end in an error. With a declared length little is left to go wrong.
+        if kind.is_response()
+            && client.may_take_json()
+            && (self.length.is_some() || !client.takes_events())
+        {
+            client.start_json(
+                self.length
+                    .and_then(|length| self.decoder.final_length(length, rules)),
+            );
+        }
+        if self.is_delimited {
+            self.decoder.relax(rules);
+        }
+        client.send(self.decoder.take(), Part::More);
+    }
+
+    fn respond<D: Downstream>(&mut self, response: &Summary, client: &mut Client<'_, D>) {
+        let flight = &mut self.flight;
+        flight.call.succeed();
+        if response.code == Some(code::HEADER_MISMATCH) {
+            // The tool's schema may have changed.
+            flight.source.refresh();
+        }
+        let status = match (flight.client_era, flight.call.era(), response.code) {
+            (Era::Modern, _, Some(code::METHOD_NOT_FOUND)) => StatusCode::NOT_FOUND,
+            (Era::Modern, Era::Modern, Some(_)) if self.status >= 400 => {
+                StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_REQUEST)
+            }
+            _ => StatusCode::OK,
+        };
+        match client.is_in_message() {
+            true => client.send(self.decoder.take(), Part::ResponseEnd),
+            false => client.respond(status, self.decoder.take()),
+        }
+    }
+
+    fn is_for_client<D: Downstream>(&self, kind: Kind, client: &Client<'_, D>) -> bool {
+        match kind {
+            Kind::Result | Kind::Error => true,
+            Kind::Notification => client.takes_events(),
+            // A modern client may only get the logs that it asked for, of which a legacy server knows nothing.
+            Kind::Log => client.takes_events() && self.flight.client_era == self.flight.call.era(),
+            Kind::Ping | Kind::Request | Kind::ListChanged | Kind::SessionNotice => false,
+        }
+    }
+}
+
+const WINDOWS_PER_TURN: u32 = 8;

@@ -1,0 +1,105 @@
+//! One call's use of the response budget.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::budget::{Hold, MAX_WINDOW, MIN_WINDOW, Reservation, Share};
+
+/// Decides how much a call may read, and charges it for what it keeps.
+pub struct Meter<'a> {
+    /// Absent for weir's own requests, which have limits of their own.
+    share: Option<&'a Arc<Share>>,
+    /// For bytes in hand.
+    kept: Hold,
+    /// For the next read, after a wait.
+    granted: Hold,
+    queued: Option<Reservation>,
+    wanted: usize,
+    window: usize,
+    throttled: bool,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(share: Option<&'a Arc<Share>>) -> Self {
+        Self {
+            share,
+            kept: Hold::default(),
+            granted: Hold::default(),
+            queued: None,
+            wanted: MIN_WINDOW,
+            window: MIN_WINDOW,
+            throttled: false,
+        }
+    }
+
+    /// Calls `read` with the window once there is room for it. A read that finds nothing holds nothing.
+    #[inline]
+    pub fn poll_read<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        read: impl FnOnce(&mut Context<'_>, usize) -> Poll<T>,
+    ) -> Poll<T> {
+        self.window = ready!(self.poll_window(cx));
+        let poll = read(cx, self.window);
+        if poll.is_pending() {
+            self.granted = Hold::default();
+        }
+        poll
+    }
+
+    /// The client cannot take the last window yet. `besides` is buffered elsewhere meanwhile.
+    pub fn blocked(&mut self, besides: usize) {
+        self.throttled = true;
+        if let Some(share) = self.share {
+            self.kept.grow(share, self.window + besides);
+            self.granted = Hold::default();
+        }
+    }
+
+    /// The last window has gone out, but for `unsent` bytes that wait for the rest of their message.
+    pub fn flushed(&mut self, unsent: usize) {
+        let mut kept = Hold::default();
+        if let (Some(share), 1..) = (self.share, unsent) {
+            // With room for the next read, so that calls that are part-way cannot starve each other.
+            kept.grow(share, unsent + MIN_WINDOW);
+        }
+        (self.kept, self.granted) = (kept, Hold::default());
+    }
+
+    /// Sizes the next window by how the last one went.
+    pub fn adapt(&mut self, was_full: bool, was_blocked: bool) {
+        self.wanted = match (was_full, was_blocked) {
+            (true, false) => MAX_WINDOW,
+            (true, true) => self.window,
+            (false, _) => MIN_WINDOW,
+        };
+    }
+
+    /// Whether the call is waiting for room.
+    pub fn is_queued(&self) -> bool {
+        self.queued.is_some()
+    }
+
+    /// Whether the budget or the client has ever slowed the call.
+    pub fn was_throttled(&self) -> bool {
+        self.throttled
+    }
+
+    #[inline]
+    fn poll_window(&mut self, cx: &mut Context<'_>) -> Poll<usize> {
+        let Some(share) = self.share.filter(|_| self.kept.bytes() == 0) else {
+            return Poll::Ready(MIN_WINDOW);
+        };
+        if self.queued.is_none()
+            && let Some(window) = share.window(self.wanted)
+        {
+            return Poll::Ready(window);
+        }
+        self.throttled = true;
+        let queued = self.queued.get_or_insert_with(|| share.reserve(MIN_WINDOW));
+        self.granted = ready!(Pin::new(queued).poll(cx));
+        self.queued = None;
+        Poll::Ready(MIN_WINDOW)
+    }
+}

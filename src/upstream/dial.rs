@@ -1,0 +1,190 @@
+//! From a URL to an open connection: DNS, TCP and TLS.
+
+use std::cell::OnceCell;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig};
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::{Resolver, TokioResolver};
+use rustls::RootCertStore;
+use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use url::{Host, Url};
+
+use super::tls;
+use crate::config::{HttpVersion, Link};
+use crate::wire::failure::Failure;
+
+pub type Io = Box<dyn Transport>;
+
+pub trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Transport for T {}
+
+/// What the upstreams of one config file share. Each part is set up when the first needs it.
+#[derive(Default)]
+pub struct Network {
+    resolver: OnceCell<Result<Arc<TokioResolver>, String>>,
+    roots: OnceCell<Arc<RootCertStore>>,
+}
+
+pub struct Dialer {
+    target: Target,
+    port: u16,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+    version: HttpVersion,
+}
+
+pub struct Connection {
+    pub io: Io,
+    pub ip: IpAddr,
+    pub is_http2: bool,
+}
+
+impl Dialer {
+    pub fn new(url: &Url, link: &Link, network: &Network) -> Result<Self, String> {
+        let target = match url.host().ok_or("the URL has no host")? {
+            Host::Ipv4(ip) => Target::Address(ip.into()),
+            Host::Ipv6(ip) => Target::Address(ip.into()),
+            Host::Domain(name) => {
+                let resolver = network
+                    .resolver
+                    .get_or_init(|| resolver(&link.name_servers));
+                Target::Name(name.to_owned(), resolver.clone()?)
+            }
+        };
+        let mut dialer = Self {
+            target,
+            port: url.port_or_known_default().ok_or("the URL has no port")?,
+            tls: None,
+            version: link.http_version,
+        };
+        if url.scheme() == "https" {
+            let config = tls::client_config(link, network.roots.get_or_init(tls::system_roots))?;
+            let name = match (&link.tls.server_name, &dialer.target) {
+                (Some(name), _) => name.clone(),
+                (None, Target::Address(ip)) => ServerName::from(*ip),
+                (None, Target::Name(name, _)) => {
+                    ServerName::try_from(name.clone()).map_err(|e| e.to_string())?
+                }
+            };
+            dialer.tls = Some((Arc::new(config).into(), name));
+        }
+        Ok(dialer)
+    }
+
+    pub fn may_speak_http2(&self) -> bool {
+        match self.version {
+            HttpVersion::Auto => self.tls.is_some(),
+            version => version == HttpVersion::Two,
+        }
+    }
+
+    /// The host's addresses. The resolver keeps an answer for its TTL.
+    pub async fn resolve(&self) -> Result<Vec<IpAddr>, Failure> {
+        match &self.target {
+            Target::Address(ip) => Ok(vec![*ip]),
+            Target::Name(name, resolver) => match resolver.lookup_ip(name.as_str()).await {
+                Ok(found) => Ok(found.iter().take(MAX_ADDRESSES).collect()),
+                Err(error) => {
+                    Err(Failure::unavailable("has a name that does not resolve").because(error))
+                }
+            },
+        }
+    }
+
+    pub async fn connect(&self, addresses: &[IpAddr]) -> Result<Connection, Failure> {
+        let (tcp, ip) = self.race(addresses).await?;
+        let Some((connector, name)) = &self.tls else {
+            return Ok(Connection {
+                io: Box::new(tcp),
+                ip,
+                is_http2: self.version == HttpVersion::Two,
+            });
+        };
+        // rustls reads 4 KiB at a time.
+        let tls = (connector
+            .connect(name.clone(), BufReader::with_capacity(16 * 1024, tcp))
+            .await)
+            .map_err(|error| Failure::unavailable("failed the TLS handshake").because(error))?;
+        Ok(Connection {
+            is_http2: tls.get_ref().1.alpn_protocol() == Some(b"h2")
+                || self.version == HttpVersion::Two,
+            io: Box::new(tls),
+            ip,
+        })
+    }
+
+    /// Tries the next address when one fails or is slow, and takes the first that connects.
+    async fn race(&self, addresses: &[IpAddr]) -> Result<(TcpStream, IpAddr), Failure> {
+        let mut failure = Failure::unavailable("could not be connected to");
+        let (mut untried, mut attempts) = (addresses.iter(), FuturesUnordered::new());
+        loop {
+            attempts.extend(
+                untried
+                    .next()
+                    .map(|ip| connect_tcp(SocketAddr::new(*ip, self.port))),
+            );
+            match tokio::time::timeout(HEAD_START, attempts.next()).await {
+                Ok(Some(Ok(connected))) => return Ok(connected),
+                Ok(Some(Err(error))) => failure = failure.because(error),
+                Ok(None) => return Err(failure),
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+enum Target {
+    Address(IpAddr),
+    Name(String, Arc<TokioResolver>),
+}
+
+async fn connect_tcp(address: SocketAddr) -> std::io::Result<(TcpStream, IpAddr)> {
+    let tcp = TcpStream::connect(address).await?;
+    tcp.set_nodelay(true)?;
+    // Keeps a NAT from forgetting a long call, and finds a peer that vanished.
+    let keepalive = TcpKeepalive::new()
+        .with_time(KEEPALIVE)
+        .with_interval(KEEPALIVE / 3);
+    SockRef::from(&tcp).set_tcp_keepalive(&keepalive)?;
+    Ok((tcp, address.ip()))
+}
+
+fn resolver(servers: &[SocketAddr]) -> Result<Arc<TokioResolver>, String> {
+    let name_server = |address: &SocketAddr| {
+        let mut server = NameServerConfig::udp_and_tcp(address.ip());
+        (server.connections.iter_mut()).for_each(|connection| connection.port = address.port());
+        server
+    };
+    let mut builder = match servers {
+        [] => Resolver::builder_tokio().map_err(|error| {
+            format!("cannot read the system's DNS settings: {error}; set `dns.servers`")
+        })?,
+        _ => {
+            let config =
+                ResolverConfig::from_name_servers(servers.iter().map(name_server).collect());
+            Resolver::builder_with_config(config, TokioRuntimeProvider::default())
+        }
+    };
+    builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+    builder.options_mut().negative_max_ttl = Some(MAX_NEGATIVE_TTL);
+    builder
+        .build()
+        .map(Arc::new)
+        .map_err(|error| error.to_string())
+}
+
+/// As in RFC 8305.
+const HEAD_START: Duration = Duration::from_millis(250);
+const KEEPALIVE: Duration = Duration::from_secs(30);
+/// A name that is about to exist should not stay unknown for its zone's hour.
+const MAX_NEGATIVE_TTL: Duration = Duration::from_secs(5);
+const MAX_ADDRESSES: usize = 256;

@@ -1,0 +1,212 @@
+//! One replica of an upstream.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, header};
+use thread_local::ThreadLocal;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use url::{Position, Url};
+
+use super::dial::{Dialer, Network};
+use super::exchange::{Outgoing, Request};
+use super::pool::{Pool, Route};
+use super::{http1, http2};
+use crate::config::Link;
+use crate::limits::breaker::{Breaker, Change, Outcome, Pass};
+use crate::limits::budget::Share;
+use crate::limits::meter::Meter;
+use crate::wire::failure::Failure;
+use crate::wire::revision::Revision;
+use crate::wire::rope::Rope;
+
+pub struct Endpoint {
+    upstream: Box<str>,
+    /// Host and port only: the rest of a URL may hold a key.
+    address: Box<str>,
+    route: Arc<Route>,
+    pools: ThreadLocal<Arc<Pool>>,
+    breaker: Breaker,
+    outstanding: AtomicUsize,
+    queued_errands: Arc<Semaphore>,
+    running_errands: Semaphore,
+}
+
+impl Endpoint {
+    pub fn new(
+        upstream: &str,
+        url: &Url,
+        link: &Link,
+        network: &Network,
+        share: Arc<Share>,
+    ) -> Result<Self, String> {
+        let mut headers = HeaderMap::new();
+        headers.insert(
+            header::ACCEPT,
+            HeaderValue::from_static("application/json, text/event-stream"),
+        );
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        );
+        headers.insert(
+            header::USER_AGENT,
+            HeaderValue::from_static(concat!("weir/", env!("CARGO_PKG_VERSION"))),
+        );
+        headers.extend(link.headers.clone());
+        let route = Route {
+            dialer: Dialer::new(url, link, network)?,
+            connect_timeout: link.connect_timeout,
+            http1: http1::Template::new(url, &headers),
+            http2: http2::Template {
+                uri: url
+                    .as_str()
+                    .parse()
+                    .map_err(|_| "the URL is not valid in HTTP")?,
+                headers,
+            },
+            share,
+        };
+        Ok(Self {
+            upstream: upstream.into(),
+            address: url[Position::BeforeHost..Position::AfterPort].into(),
+            route: Arc::new(route),
+            pools: ThreadLocal::new(),
+            breaker: Breaker::new(link.breaker),
+            outstanding: AtomicUsize::new(0),
+            queued_errands: Arc::new(Semaphore::new(MAX_QUEUED_ERRANDS as usize)),
+            running_errands: Semaphore::new(MAX_RUNNING_ERRANDS),
+        })
+    }
+
+    /// This thread's connections.
+    pub fn pool(&self) -> &Arc<Pool> {
+        self.pools.get_or(|| Pool::new(self.route.clone()))
+    }
+
+    /// Tells it from the other replicas.
+    pub fn key(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    pub fn outstanding(&self) -> usize {
+        self.outstanding.load(Relaxed)
+    }
+
+    pub fn is_open(&self, now: Instant) -> bool {
+        self.breaker.is_open(now)
+    }
+
+    /// Leave to make a call, or how long the breaker will stay open. Without a time the breaker
+    /// is bypassed. Load is only `counted` where there is a choice of replicas.
+    pub fn admit(
+        self: &Arc<Self>,
+        now: Option<Instant>,
+        counted: bool,
+    ) -> Result<Ticket<'_>, Duration> {
+        let pass = now.map(|now| self.breaker.admit(now)).transpose()?;
+        if pass == Some(Pass::Probe) {
+            tracing::info!(
+                upstream = &*self.upstream,
+                address = &*self.address,
+                "breaker probing"
+            );
+        }
+        if counted {
+            self.outstanding.fetch_add(1, Relaxed);
+        }
+        Ok(Ticket {
+            endpoint: self,
+            pass,
+            counted,
+        })
+    }
+
+    /// Sends a legacy message that nobody waits for, or a `DELETE` if `body` is empty.
+    pub fn errand(self: &Arc<Self>, revision: Revision, session: Option<HeaderValue>, body: Rope) {
+        let (Ok(runtime), Ok(place)) = (
+            Handle::try_current(),
+            self.queued_errands.clone().try_acquire_owned(),
+        ) else {
+            return;
+        };
+        let endpoint = self.clone();
+        runtime.spawn(async move {
+            let _held = (place, endpoint.running_errands.acquire().await);
+            let request = Request {
+                body,
+                ..Request::default()
+            };
+            let outgoing = Outgoing {
+                request: &request,
+                revision: Some(revision),
+                session: session.as_ref(),
+            };
+            let _ = tokio::time::timeout(ERRAND_TIMEOUT, endpoint.deliver(outgoing)).await;
+        });
+    }
+
+    pub async fn errands_done(&self) {
+        let _ = self.queued_errands.acquire_many(MAX_QUEUED_ERRANDS).await;
+    }
+
+    /// Sends a message whose response has no body that matters.
+    pub async fn deliver(&self, outgoing: Outgoing<'_>) -> Result<(), Failure> {
+        let mut exchange = self.pool().start(outgoing).await?;
+        poll_fn(|cx| exchange.poll_head(cx, &mut Meter::new(None))).await?;
+        exchange.release();
+        Ok(())
+    }
+}
+
+/// One call's claim on an endpoint. Dropped unsettled, it tells the breaker nothing.
+pub struct Ticket<'a> {
+    pub endpoint: &'a Arc<Endpoint>,
+    pass: Option<Pass>,
+    counted: bool,
+}
+
+impl Ticket<'_> {
+    pub fn settle(&mut self, failure: Option<&Failure>) {
+        let Some(pass) = self.pass.take() else { return };
+        let outcome = match failure {
+            None => Outcome::Success,
+            Some(failure) if failure.is_outage => Outcome::Failure(Instant::now()),
+            Some(_) => Outcome::Unknown,
+        };
+        let (upstream, address) = (&*self.endpoint.upstream, &*self.endpoint.address);
+        match self.endpoint.breaker.record(pass, outcome) {
+            Some(Change::Opened) => {
+                tracing::warn!(
+                    upstream,
+                    address,
+                    reason = failure.map(Failure::to_string),
+                    "breaker opened"
+                );
+            }
+            Some(Change::Closed) => tracing::info!(upstream, address, "breaker closed"),
+            None => {}
+        }
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        if let Some(pass) = self.pass {
+            self.endpoint.breaker.record(pass, Outcome::Unknown);
+        }
+        if self.counted {
+            self.endpoint.outstanding.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+/// Enough to end every session at once.
+const MAX_QUEUED_ERRANDS: u32 = 16 * 1024;
+const MAX_RUNNING_ERRANDS: usize = 64;
+const ERRAND_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,0 +1,171 @@
+//! One HTTP request to an upstream and its response, over either HTTP version.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue};
+
+use super::{http1, http2};
+use crate::limits::budget::MIN_WINDOW;
+use crate::limits::meter::Meter;
+use crate::wire::answer::Format;
+use crate::wire::failure::Failure;
+use crate::wire::revision::Revision;
+use crate::wire::rope::Rope;
+
+/// An MCP message. The transport adds what its era needs.
+#[derive(Default)]
+pub struct Request<'a> {
+    /// Mirrored in a header for a modern upstream, like `name` and `params`.
+    pub method: &'static str,
+    /// Encoded for a header.
+    pub name: Option<&'a str>,
+    pub params: &'a [(HeaderName, HeaderValue)],
+    /// Empty for a `DELETE`.
+    pub body: Rope,
+}
+
+/// A request with the headers of one hop.
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    pub request: &'a Request<'a>,
+    /// Absent in `initialize`.
+    pub revision: Option<Revision>,
+    pub session: Option<&'a HeaderValue>,
+}
+
+impl Outgoing<'_> {
+    pub fn is_delete(&self) -> bool {
+        self.request.body.is_empty()
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.revision == Some(Revision::MODERN)
+    }
+}
+
+#[derive(Default)]
+pub struct Head {
+    pub status: u16,
+    pub format: Option<Format>,
+    pub length: Option<u64>,
+    /// The body ends with its connection, so a cut looks like its end.
+    pub ends_on_close: bool,
+    /// Read only in answer to `initialize`.
+    pub session: Option<HeaderValue>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Head {
+    pub fn note(&mut self, name: &str, value: &[u8], wants_session: bool) {
+        if name.eq_ignore_ascii_case("content-type") {
+            self.format = Format::parse(value);
+        } else if wants_session && name.eq_ignore_ascii_case("mcp-session-id") {
+            self.session = HeaderValue::from_bytes(value)
+                .ok()
+                .filter(|id| !id.is_empty());
+        } else if name.eq_ignore_ascii_case("retry-after") {
+            self.retry_after = crate::wire::http1::decimal(value).map(Duration::from_secs);
+        }
+    }
+}
+
+pub enum Event {
+    Data(Bytes),
+    End,
+}
+
+pub enum Exchange {
+    Http1(http1::Exchange),
+    Http2(http2::Exchange),
+}
+
+impl Exchange {
+    /// Sends the request and waits for the response's head.
+    pub fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        meter: &mut Meter<'_>,
+    ) -> Poll<Result<Head, Failure>> {
+        match self {
+            Self::Http1(exchange) => exchange.poll_head(cx, meter),
+            Self::Http2(exchange) => exchange.poll_head(cx),
+        }
+    }
+
+    /// Takes in more of the body, and says whether there was plenty.
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        meter: &mut Meter<'_>,
+    ) -> Poll<Result<bool, Failure>> {
+        match self {
+            Self::Http1(exchange) => exchange.poll_read(cx, meter),
+            // What a stream has received is in memory already. Holding it back would free nothing.
+            Self::Http2(exchange) => exchange.poll_read(cx, MIN_WINDOW),
+        }
+    }
+
+    /// The next piece of what has been taken in. The end repeats.
+    pub fn next(&mut self) -> Result<Option<Event>, Failure> {
+        match self {
+            Self::Http1(exchange) => exchange.next(),
+            Self::Http2(exchange) => Ok(exchange.next()),
+        }
+    }
+
+    /// What the transport may buffer for this exchange while nobody reads it.
+    pub fn buffered(&self) -> usize {
+        match self {
+            Self::Http1(_) => 0,
+            Self::Http2(exchange) => exchange.window(),
+        }
+    }
+
+    /// The rest of a short body.
+    pub async fn collect(&mut self, limit: usize) -> Result<Bytes, Failure> {
+        let (mut body, mut meter) = (Rope::default(), Meter::new(None));
+        loop {
+            match self.next()? {
+                Some(Event::Data(data)) if body.len() + data.len() <= limit => body.push(data),
+                Some(Event::Data(_)) => return Err(Failure::protocol("sent an overlong reply")),
+                Some(Event::End) => return Ok(body.into_bytes()),
+                None => _ = poll_fn(|cx| self.poll_read(cx, &mut meter)).await?,
+            }
+        }
+    }
+
+    /// Lets the response end by itself, so that its connection serves again. A plain drop cancels.
+    pub fn release(mut self) {
+        loop {
+            match self.next() {
+                Ok(Some(Event::Data(_))) => {}
+                Ok(Some(Event::End)) => return self.reuse(),
+                Ok(None) => break,
+                Err(_) => return,
+            }
+        }
+        // A stream's end often trails its last event.
+        tokio::spawn(async move {
+            if let Ok(Ok(_)) = tokio::time::timeout(TRAILING_WAIT, self.collect(MAX_TRAILING)).await
+            {
+                self.reuse();
+            }
+        });
+    }
+
+    fn reuse(self) {
+        if let Self::Http1(exchange) = self {
+            exchange.reuse();
+        }
+    }
+}
+
+pub fn connection_lost(error: impl std::fmt::Display) -> Failure {
+    Failure::unavailable("dropped the connection").because(error)
+}
+
+const TRAILING_WAIT: Duration = Duration::from_secs(1);
+const MAX_TRAILING: usize = 4096;

@@ -1,0 +1,215 @@
+//! An exchange on an HTTP/1.1 connection.
+
+use std::mem::MaybeUninit;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Buf;
+use http::HeaderMap;
+use url::{Position, Url};
+
+use super::dial::Io;
+use super::exchange::{Event, Head, Outgoing, connection_lost};
+use super::pool::Pool;
+use crate::limits::budget::MIN_WINDOW;
+use crate::limits::meter::Meter;
+use crate::net::Socket;
+use crate::wire::failure::Failure;
+use crate::wire::http1::{self, Body, Framing, MAX_HEAD, MAX_HEADERS, Piece};
+use crate::wire::rope::Rope;
+
+/// The part of the head that is the same for every request to an endpoint.
+pub struct Template(Box<[u8]>);
+
+impl Template {
+    pub fn new(url: &Url, headers: &HeaderMap) -> Self {
+        let (host, path) = (
+            &url[Position::BeforeHost..Position::AfterPort],
+            &url[Position::BeforePath..],
+        );
+        let mut head = format!(" {path} HTTP/1.1\r\nhost: {host}").into_bytes();
+        for (name, value) in headers {
+            head.extend([b"\r\n", name.as_str().as_bytes(), b": ", value.as_bytes()].concat());
+        }
+        Self(head.into())
+    }
+
+    fn write(&self, outgoing: Outgoing<'_>, out: &mut Rope) {
+        let request = outgoing.request;
+        out.push(if outgoing.is_delete() {
+            "DELETE"
+        } else {
+            "POST"
+        });
+        out.push(&self.0);
+        if let Some(revision) = outgoing.revision {
+            out.push("\r\nmcp-protocol-version: ");
+            out.push(revision.as_str());
+        }
+        if let Some(session) = outgoing.session {
+            out.push("\r\nmcp-session-id: ");
+            out.push(session);
+        }
+        if outgoing.is_modern() {
+            out.push("\r\nmcp-method: ");
+            out.push(request.method);
+            if let Some(name) = request.name {
+                out.push("\r\nmcp-name: ");
+                out.push(name);
+            }
+            for (name, value) in request.params {
+                for part in [b"\r\n", name.as_str().as_bytes(), b": ", value.as_bytes()] {
+                    out.push(part);
+                }
+            }
+        }
+        out.push("\r\ncontent-length: ");
+        out.push_number(request.body.len());
+        out.push("\r\n\r\n");
+        out.append(&request.body);
+    }
+}
+
+pub struct Exchange {
+    socket: Socket<Io>,
+    ip: IpAddr,
+    pool: Arc<Pool>,
+    body: Body,
+    wants_session: bool,
+    is_sending: bool,
+    is_reusable: bool,
+}
+
+impl Exchange {
+    pub fn new(
+        io: Io,
+        ip: IpAddr,
+        pool: Arc<Pool>,
+        template: &Template,
+        outgoing: Outgoing<'_>,
+    ) -> Self {
+        let mut socket = Socket::new(io);
+        template.write(outgoing, &mut socket.output);
+        Self {
+            socket,
+            ip,
+            pool,
+            body: Body::sized(0),
+            wants_session: outgoing.revision.is_none(),
+            is_sending: true,
+            is_reusable: true,
+        }
+    }
+
+    pub fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        meter: &mut Meter<'_>,
+    ) -> Poll<Result<Head, Failure>> {
+        // A server may answer before it has read the request, or hang up once it has answered.
+        if self.is_sending
+            && let Poll::Ready(sent) = self.socket.poll_flush(cx)
+        {
+            self.is_sending = false;
+            self.is_reusable = sent.is_ok();
+        }
+        loop {
+            let count = ready!(meter.poll_read(cx, |cx, window| self.socket.poll_fill(cx, window)));
+            let count = count.map_err(connection_lost)?;
+            if count == 0 {
+                return Poll::Ready(Err(connection_lost("closed before it answered")));
+            }
+            let input = &self.socket.input;
+            // Parsing again for every byte of a trickled head would take quadratic time.
+            if count == input.len() || input[input.len() - count..].contains(&b'\n') {
+                if let Some(head) = self.parse_head()? {
+                    return Poll::Ready(Ok(head));
+                }
+            }
+            if self.socket.input.len() > MAX_HEAD {
+                return Poll::Ready(Err(not_http("the head is too large")));
+            }
+        }
+    }
+
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        meter: &mut Meter<'_>,
+    ) -> Poll<Result<bool, Failure>> {
+        self.socket.release_input();
+        let count = ready!(meter.poll_read(cx, |cx, window| self.socket.poll_fill(cx, window)));
+        match count.map_err(connection_lost)? {
+            0 if self.body.ends_on_close() => self.body = Body::sized(0),
+            0 => return Poll::Ready(Err(connection_lost("closed in the middle of its answer"))),
+            count => return Poll::Ready(Ok(count >= MIN_WINDOW)),
+        }
+        Poll::Ready(Ok(false))
+    }
+
+    pub fn next(&mut self) -> Result<Option<Event>, Failure> {
+        Ok(
+            match self.body.next(&mut self.socket.input).map_err(not_http)? {
+                Some(Piece::Data(data)) => Some(Event::Data(data)),
+                Some(Piece::End) => Some(Event::End),
+                None => {
+                    self.socket.release_input();
+                    None
+                }
+            },
+        )
+    }
+
+    /// After the end of the response.
+    pub fn reuse(self) {
+        if self.is_reusable && !self.is_sending && self.socket.input.is_empty() {
+            self.pool.put(self.socket.io, self.ip);
+        }
+    }
+
+    fn parse_head(&mut self) -> Result<Option<Head>, Failure> {
+        loop {
+            let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+            let mut response = httparse::Response::new(&mut []);
+            let parsed = httparse::ParserConfig::default().parse_response_with_uninit_headers(
+                &mut response,
+                &self.socket.input,
+                &mut headers,
+            );
+            let httparse::Status::Complete(size) = parsed.map_err(not_http)? else {
+                return Ok(None);
+            };
+            let minor = response.version.unwrap_or_default();
+            let mut framing = Framing::default();
+            let mut head = Head {
+                status: response.code.unwrap_or_default(),
+                ..Head::default()
+            };
+            for httparse::Header { name, value } in response.headers.iter() {
+                if !framing.note(name, value).map_err(not_http)? {
+                    head.note(name, value, self.wants_session);
+                }
+            }
+            self.socket.input.advance(size);
+
+            self.body = match head.status {
+                101 => return Err(not_http(http1::Error("it switched protocols"))),
+                100..200 => continue,
+                204 | 304 => Body::sized(0),
+                _ => framing
+                    .body(minor)
+                    .map_err(not_http)?
+                    .unwrap_or_else(Body::until_close),
+            };
+            head.length = self.body.remaining();
+            head.ends_on_close = self.body.ends_on_close();
+            self.is_reusable &= framing.keeps_alive(minor) && !head.ends_on_close;
+            return Ok(Some(head));
+        }
+    }
+}
+
+fn not_http(error: impl std::fmt::Display) -> Failure {
+    Failure::protocol("sent a reply that is not valid HTTP").because(error)
+}

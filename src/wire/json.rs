@@ -1,0 +1,382 @@
+//! Reading and editing JSON text in place, without building a tree.
+//!
+//! [`Reader`] accepts exactly the JSON grammar. It never converts a number or unescapes a string
+//! that it only passes over, so huge integers, `1e400` and lone surrogates all go through.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::rope::Rope;
+use super::scan;
+
+/// Arrays and objects may nest this deep.
+pub const MAX_DEPTH: u16 = 256;
+
+pub struct Reader<'a> {
+    text: &'a str,
+    at: usize,
+    depth: u16,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self {
+            text,
+            at: 0,
+            depth: 0,
+        }
+    }
+
+    /// The first byte of the next token.
+    #[inline]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.byte()? {
+                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    /// Checks the next value and returns its text.
+    #[inline]
+    pub fn value(&mut self) -> Result<&'a str, Error> {
+        self.peek();
+        let start = self.at;
+        self.skip()?;
+        Ok(&self.text[start..self.at])
+    }
+
+    /// Reads an object and returns its text. `member` gets each key, still quoted, and must read
+    /// that key's value.
+    pub fn object<E: From<Error>>(
+        &mut self,
+        mut member: impl FnMut(&mut Self, &'a str) -> Result<(), E>,
+    ) -> Result<&'a str, E> {
+        let range = self.sequence(b'{', b'}', |reader| {
+            let key = reader.key()?;
+            member(reader, &reader.text[key])
+        })?;
+        Ok(&self.text[range])
+    }
+
+    /// Checks that nothing but white space is left.
+    pub fn end(&mut self) -> Result<(), Error> {
+        match self.peek() {
+            None => Ok(()),
+            Some(_) => Err(Error::Syntax(self.at)),
+        }
+    }
+
+    #[inline(always)]
+    fn skip(&mut self) -> Result<(), Error> {
+        match self.peek() {
+            Some(b'"') => self.string(),
+            Some(b'{') => self.skip_object(),
+            Some(b'[') => self.skip_array(),
+            Some(b't') => self.literal(b"true"),
+            Some(b'f') => self.literal(b"false"),
+            Some(b'n') => self.literal(b"null"),
+            _ => self.number(),
+        }
+    }
+
+    #[inline(never)]
+    fn skip_object(&mut self) -> Result<(), Error> {
+        self.sequence(b'{', b'}', |reader| {
+            reader.key()?;
+            reader.skip()
+        })
+        .map(drop)
+    }
+
+    #[inline(never)]
+    fn skip_array(&mut self) -> Result<(), Error> {
+        self.sequence(b'[', b']', Self::skip).map(drop)
+    }
+
+    #[inline(always)]
+    fn sequence<E: From<Error>>(
+        &mut self,
+        open: u8,
+        close: u8,
+        mut item: impl FnMut(&mut Self) -> Result<(), E>,
+    ) -> Result<Range<usize>, E> {
+        self.expect(open)?;
+        let start = self.at - 1;
+        if self.depth == MAX_DEPTH {
+            return Err(Error::TooDeep.into());
+        }
+        self.depth += 1;
+        if !self.eat(close) {
+            loop {
+                item(self)?;
+                if !self.eat(b',') {
+                    break;
+                }
+            }
+            self.expect(close)?;
+        }
+        self.depth -= 1;
+        Ok(start..self.at)
+    }
+
+    #[inline(always)]
+    fn key(&mut self) -> Result<Range<usize>, Error> {
+        if self.peek() != Some(b'"') {
+            return Err(Error::Syntax(self.at));
+        }
+        let start = self.at;
+        self.string()?;
+        let key = start..self.at;
+        self.expect(b':')?;
+        Ok(key)
+    }
+
+    #[inline(always)]
+    fn string(&mut self) -> Result<(), Error> {
+        self.at += 1;
+        self.at += scan::check_string(self.rest()).map_err(|at| Error::Syntax(self.at + at))?;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Result<(), Error> {
+        self.at += usize::from(self.byte() == Some(b'-'));
+        match self.byte() {
+            Some(b'0') => self.at += 1,
+            _ => self.digits()?,
+        }
+        if self.byte() == Some(b'.') {
+            self.at += 1;
+            self.digits()?;
+        }
+        if matches!(self.byte(), Some(b'e' | b'E')) {
+            self.at += 1;
+            self.at += usize::from(matches!(self.byte(), Some(b'+' | b'-')));
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn digits(&mut self) -> Result<(), Error> {
+        let count = self
+            .rest()
+            .iter()
+            .take_while(|b| b.is_ascii_digit())
+            .count();
+        self.at += count;
+        match count {
+            0 => Err(Error::Syntax(self.at)),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn literal(&mut self, word: &[u8]) -> Result<(), Error> {
+        if !self.rest().starts_with(word) {
+            return Err(Error::Syntax(self.at));
+        }
+        self.at += word.len();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, byte: u8) -> Result<(), Error> {
+        match self.eat(byte) {
+            true => Ok(()),
+            false => Err(Error::Syntax(self.at)),
+        }
+    }
+
+    #[inline(always)]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.byte() == Some(byte) || self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline(always)]
+    fn byte(&self) -> Option<u8> {
+        self.text.as_bytes().get(self.at).copied()
+    }
+
+    #[inline(always)]
+    fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("the JSON is malformed at byte {0}")]
+    Syntax(usize),
+    #[error("the JSON nests deeper than {MAX_DEPTH} levels")]
+    TooDeep,
+}
+
+/// The text of a JSON string. `None` for other values, and for a string that is not Unicode.
+#[inline]
+pub fn string(value: &str) -> Option<Cow<'_, str>> {
+    let inner = value.strip_prefix('"')?.strip_suffix('"')?;
+    match inner.as_bytes().contains(&b'\\') {
+        false => Some(Cow::Borrowed(inner)),
+        true => serde_json::from_str(value).ok().map(Cow::Owned),
+    }
+}
+
+/// `text` as a JSON string.
+pub fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// The quoted keys and the values of an object. Empty for any other value.
+pub fn members(object: &str) -> SmallVec<[(&str, &str); 8]> {
+    let mut members = SmallVec::new();
+    let _ = Reader::new(object).object(|reader, key| {
+        members.push((key, reader.value()?));
+        Ok::<_, Error>(())
+    });
+    members
+}
+
+/// The elements of an array. Empty for any other value.
+pub fn elements(array: &str) -> Vec<&str> {
+    let mut elements = Vec::new();
+    let _ = Reader::new(array).sequence(b'[', b']', |reader| {
+        elements.push(reader.value()?);
+        Ok::<_, Error>(())
+    });
+    elements
+}
+
+/// The value at `path`. Of repeated keys the last counts, as in most parsers.
+pub fn get<'a>(value: &'a str, path: &[impl AsRef<str>]) -> Option<&'a str> {
+    path.iter().try_fold(value, |object, name| {
+        let named = |(key, _): &(&str, &str)| string(key).is_some_and(|key| key == name.as_ref());
+        members(object)
+            .into_iter()
+            .rfind(named)
+            .map(|found| found.1)
+    })
+}
+
+/// Writes `object` anew. `edit` gets each key and value, and returns the value to keep, if any.
+pub fn rebuild<'a>(
+    object: &'a str,
+    mut edit: impl FnMut(&str, &'a str) -> Option<Cow<'a, str>>,
+) -> String {
+    let mut rebuilt = String::from("{");
+    for (key, value) in members(object) {
+        if let Some(value) = edit(&string(key).unwrap_or_default(), value) {
+            let comma = if rebuilt.len() > 1 { "," } else { "" };
+            rebuilt.extend([comma, key, ":", &value]);
+        }
+    }
+    rebuilt + "}"
+}
+
+/// Replacements for parts of one text. Every other byte is kept.
+pub struct Edits<'a> {
+    text: &'a str,
+    edits: SmallVec<[(Range<usize>, Cow<'a, str>); 4]>,
+}
+
+impl<'a> Edits<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self {
+            text,
+            edits: SmallVec::new(),
+        }
+    }
+
+    /// `part` is a slice of the text, and overlaps no other replaced part.
+    pub fn replace(&mut self, part: &'a str, with: impl Into<Cow<'a, str>>) {
+        let start = part.as_ptr().addr() - self.text.as_ptr().addr();
+        let index = self
+            .edits
+            .partition_point(|(other, _)| other.start <= start);
+        self.edits
+            .insert(index, (start..start + part.len(), with.into()));
+    }
+
+    /// The edited text, sharing its long runs with `source`, which holds the original.
+    pub fn to_rope(&self, source: &Bytes) -> Rope {
+        let (mut rope, mut at) = (Rope::default(), 0);
+        for (range, with) in &self.edits {
+            rope.push_range(source, at..range.start);
+            rope.push(with.as_bytes());
+            at = range.end;
+        }
+        rope.push_range(source, at..source.len());
+        rope
+    }
+
+    pub fn write(&self, out: &mut String) {
+        let mut at = 0;
+        for (range, with) in &self.edits {
+            out.extend([&self.text[at..range.start], with]);
+            at = range.end;
+        }
+        out.push_str(&self.text[at..]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::wire::strategies::{json_text, seeded};
+
+    fn check(text: &str) -> Result<(), Error> {
+        let mut reader = Reader::new(text);
+        reader.value()?;
+        reader.end()
+    }
+
+    #[test]
+    fn nesting_is_limited() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert_eq!(check(&nested(256)), Ok(()));
+        assert_eq!(check(&nested(257)), Err(Error::TooDeep));
+    }
+
+    #[test]
+    fn edits_keep_every_other_byte() {
+        let text = r#"{ "a" : 1.50, "b":{ }, "c":{"d":1e400} }"#;
+        let mut edits = Edits::new(text);
+        edits.replace(&get(text, &["c"]).unwrap()[1..1], r#""y":2,"#);
+        edits.replace(get(text, &["a"]).unwrap(), "null");
+        let expected = r#"{ "a" : null, "b":{ }, "c":{"y":2,"d":1e400} }"#;
+        assert_eq!(edits.to_rope(&text.into()).into_bytes(), expected);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn all_valid_json_passes(text in json_text()) {
+            prop_assert_eq!(check(&text), Ok(()));
+        }
+
+        #[test]
+        fn damaged_json_is_judged_as_serde_does(
+            text in json_text(),
+            at: prop::sample::Index,
+            removed in 0..3usize,
+            inserted in r#"[\\"{}\[\],:0-9eE.+ntu \x00\n-]{0,2}"#,
+        ) {
+            let mut chars: Vec<char> = text.chars().collect();
+            let at = at.index(chars.len());
+            chars.splice(at..(at + removed).min(chars.len()), inserted.chars());
+            let text: String = chars.into_iter().collect();
+            let expected = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+            prop_assert_eq!(check(&text).is_ok(), expected, "{}", text);
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! What MCP and HTTP look like as bytes. Nothing here does IO or reads a clock.
+
+pub mod answer;
+pub mod envelope;
+pub mod failure;
+pub mod http1;
+pub mod json;
+pub mod method;
+pub mod mirror;
+pub mod namespace;
+pub mod reply;
+pub mod revision;
+pub mod rope;
+mod scan;
+pub mod splice;
+pub mod sse;
+#[cfg(test)]
+pub mod strategies;

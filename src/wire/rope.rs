@@ -1,0 +1,187 @@
+//! A byte sequence that copies small pieces and shares large ones.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::mem;
+use std::ops::Range;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+/// A message under construction, or a queue of bytes to write.
+///
+/// A small message ends up in one buffer and leaves in one `send`; a large one is never copied.
+#[derive(Clone, Debug, Default)]
+pub struct Rope {
+    parts: VecDeque<Bytes>,
+    tail: BytesMut,
+    len: usize,
+}
+
+impl Rope {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn push(&mut self, bytes: impl AsRef<[u8]>) {
+        let bytes = bytes.as_ref();
+        if self.tail.capacity() == 0 && !bytes.is_empty() {
+            self.tail = BytesMut::with_capacity(bytes.len().max(FIRST_CAPACITY));
+        }
+        self.tail.extend_from_slice(bytes);
+        self.len += bytes.len();
+    }
+
+    pub fn push_number(&mut self, number: impl itoa::Integer) {
+        self.push(itoa::Buffer::new().format(number));
+    }
+
+    pub fn push_range(&mut self, source: &Bytes, range: Range<usize>) {
+        match range.len() < SHARE_FROM {
+            true => self.push(&source[range]),
+            false => self.push_shared(source.slice(range)),
+        }
+    }
+
+    pub fn push_bytes(&mut self, bytes: Bytes) {
+        match bytes.len() < SHARE_FROM {
+            true => self.push(bytes),
+            false => self.push_shared(bytes),
+        }
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        for part in &other.parts {
+            self.push_range(part, 0..part.len());
+        }
+        self.push(&other.tail);
+    }
+
+    /// Takes the first contiguous piece.
+    pub fn pop(&mut self) -> Option<Bytes> {
+        self.pop_up_to(usize::MAX)
+    }
+
+    pub fn pop_up_to(&mut self, limit: usize) -> Option<Bytes> {
+        let mut part = match self.parts.pop_front() {
+            Some(part) => part,
+            None if self.tail.is_empty() => return None,
+            None => mem::take(&mut self.tail).freeze(),
+        };
+        if part.len() > limit {
+            self.parts.push_front(part.split_off(limit));
+        }
+        self.len -= part.len();
+        Some(part)
+    }
+
+    /// Makes every piece shared, so that clones copy no bytes.
+    pub fn seal(&mut self) {
+        if !self.tail.is_empty() {
+            self.parts.push_back(self.tail.split().freeze());
+        }
+    }
+
+    pub fn into_bytes(mut self) -> Bytes {
+        match self.parts.is_empty() {
+            true => self.tail.freeze(),
+            false => self.copy_to_bytes(self.len),
+        }
+    }
+
+    fn push_shared(&mut self, bytes: Bytes) {
+        self.seal();
+        self.len += bytes.len();
+        self.parts.push_back(bytes);
+    }
+}
+
+impl Buf for Rope {
+    fn remaining(&self) -> usize {
+        self.len
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.parts.front().map_or(&self.tail, |part| part)
+    }
+
+    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
+        let tail = Some(&self.tail[..]).filter(|tail| !tail.is_empty());
+        let pieces = self.parts.iter().map(|part| &part[..]).chain(tail);
+        let mut filled = 0;
+        for (slice, piece) in slices.iter_mut().zip(pieces) {
+            *slice = IoSlice::new(piece);
+            filled += 1;
+        }
+        filled
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        self.len -= count;
+        if self.len == 0 {
+            // A quiet stream keeps no buffer.
+            *self = Self::default();
+            return;
+        }
+        while let Some(part) = self.parts.front_mut() {
+            if count < part.len() {
+                return part.advance(count);
+            }
+            count -= part.len();
+            self.parts.pop_front();
+        }
+        self.tail.advance(count);
+    }
+}
+
+impl From<&str> for Rope {
+    fn from(text: &str) -> Self {
+        let mut rope = Self::default();
+        rope.push(text);
+        rope
+    }
+}
+
+/// Below this, a copy costs less than another entry in a vectored write.
+const SHARE_FROM: usize = 2048;
+const FIRST_CAPACITY: usize = 1024;
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::wire::strategies::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn behaves_like_one_buffer(steps in prop::collection::vec((0..3u8, 0..5000usize), 0..20)) {
+            let (mut rope, mut model) = (Rope::default(), Vec::new());
+            for (index, (step, size)) in steps.into_iter().enumerate() {
+                let bytes = vec![index as u8; size];
+                match step {
+                    0 => rope.push(&bytes),
+                    1 => rope.push_bytes(bytes.clone().into()),
+                    _ => {
+                        let count = size.min(model.len());
+                        rope.advance(count);
+                        model.drain(..count);
+                        continue;
+                    }
+                }
+                model.extend(bytes);
+            }
+            let mut slices = [IoSlice::new(&[]); 32];
+            let filled = rope.chunks_vectored(&mut slices);
+            let gathered: Vec<u8> = slices[..filled].iter().flat_map(|s| s.to_vec()).collect();
+            prop_assert_eq!(&gathered, &model);
+            prop_assert_eq!(rope.into_bytes(), model);
+        }
+    }
+}

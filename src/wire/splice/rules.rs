@@ -1,0 +1,118 @@
+//! What to edit in an upstream's messages, and where in them.
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+
+use crate::wire::namespace::Namespace;
+use crate::wire::reply::SERVER_INFO_KEY;
+
+/// The edits for one call. Ids and tokens are JSON text.
+#[derive(Debug, Default)]
+pub struct Rules {
+    /// The id under which the request went upstream.
+    pub sent_id: CompactString,
+    pub client_id: CompactString,
+    /// The client's progress token, if another went upstream.
+    pub progress_token: Option<CompactString>,
+    /// Set on the merged endpoint for an upstream with a prefix.
+    pub namespace: Option<Arc<Namespace>>,
+    /// Name weir, not the upstream, as the server.
+    pub replace_server_info: bool,
+    /// Make `cacheScope` private.
+    pub private: bool,
+    pub bridge: Bridge,
+}
+
+impl Rules {
+    pub(super) fn edits_results(&self) -> bool {
+        self.namespace.is_some()
+            || self.replace_server_info
+            || self.private
+            || self.bridge != Bridge::None
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Bridge {
+    #[default]
+    None,
+    /// A legacy answer for a modern client, which may need cache hints.
+    ToModern { cacheable: bool },
+    /// A modern answer for a legacy client. `wrap` says that the tool's output schema was listed
+    /// under `result`.
+    ToLegacy { wrap: bool },
+}
+
+/// A position in a message. The scanner skips whatever lies at [`Place::Other`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Place {
+    Message,
+    Id,
+    Method,
+    Params,
+    ProgressToken,
+    Error,
+    Code,
+    Result,
+    ResultType,
+    Ttl,
+    CacheScope,
+    Structured,
+    Meta,
+    ServerInfo,
+    Ui,
+    /// A content block, resource, or error data: anything that may have a `uri`. Or a list of them.
+    Linked,
+    PromptMessages,
+    Uri,
+    Other,
+}
+
+impl Place {
+    /// The longest key that leads anywhere, with its quotes and every byte escaped.
+    pub const MAX_KEY: usize = 2 + SERVER_INFO_KEY.len() * r"\u0000".len();
+
+    pub fn child(self, key: &[u8], rules: &Rules) -> Self {
+        let maps_uris = rules.namespace.is_some();
+        let to_legacy = matches!(rules.bridge, Bridge::ToLegacy { .. });
+        match (self, key) {
+            (Self::Message, b"id") => Self::Id,
+            (Self::Message, b"method") => Self::Method,
+            (Self::Message, b"params") => Self::Params,
+            (Self::Message, b"error") => Self::Error,
+            (Self::Message, b"result") => Self::Result,
+            (Self::Params, b"progressToken") => Self::ProgressToken,
+            (Self::Error, b"code") => Self::Code,
+            (Self::Result, b"resultType") => Self::ResultType,
+            (Self::Result, b"ttlMs") => Self::Ttl,
+            (Self::Result, b"cacheScope") => Self::CacheScope,
+            (Self::Result, b"structuredContent") if to_legacy => Self::Structured,
+            (Self::Result, b"_meta") => Self::Meta,
+            (Self::Meta, _) if key == SERVER_INFO_KEY.as_bytes() => Self::ServerInfo,
+            _ if !maps_uris => Self::Other,
+            (Self::Result, b"content" | b"contents")
+            | (Self::PromptMessages, b"content")
+            | (Self::Linked, b"resource")
+            | (Self::Error, b"data") => Self::Linked,
+            (Self::Result, b"messages") => Self::PromptMessages,
+            (Self::Linked, b"_meta") => Self::Meta,
+            (Self::Meta, b"ui") => Self::Ui,
+            (Self::Linked, b"uri")
+            | (Self::Meta, b"ui/resourceUri")
+            | (Self::Ui, b"resourceUri") => Self::Uri,
+            _ => Self::Other,
+        }
+    }
+
+    /// Whether to look inside a value here that starts with `first`.
+    pub fn is_entered_by(self, first: u8) -> bool {
+        match self {
+            Self::Linked | Self::PromptMessages => matches!(first, b'{' | b'['),
+            Self::Message | Self::Params | Self::Error | Self::Result | Self::Meta | Self::Ui => {
+                first == b'{'
+            }
+            _ => false,
+        }
+    }
+}
