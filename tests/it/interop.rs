@@ -208,7 +208,8 @@ async fn tool_names(client: &mut Driver) -> Vec<String> {
 /// Answers in JSON of unknown length, with line breaks that an event must not trip over.
 async fn say_in_chunks(mut exchange: Exchange, text: &str) {
     exchange.begin(JSON);
-    let message = exchange.saying(text).replace(',', ",\r\n\n");
+    let result = json!({"content": [{"type": "text", "text": text}], "resultType": "complete"});
+    let message = exchange.message("result", result).replace(',', ",\r\n\n");
     for chunk in message.as_bytes().chunks(16 * KIB) {
         exchange.write(chunk).await;
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::driver::{Driver, Step};
 use super::server::Server;
 use super::steps::Steps;
-use crate::support::META_SERVER;
+use crate::support::{Era, META_SERVER};
 
 pub struct Transcript(Vec<(Step, Value)>);
 
@@ -17,7 +17,7 @@ impl Transcript {
             for step in steps {
                 let outcome = client.perform(&step).await;
                 assert!(outcome[ending].is_object(), "directly, {step}: {outcome}");
-                entries.push((step, without_era(outcome)));
+                entries.push((step, without_era(outcome, client.era)));
             }
         }
         client.close().await;
@@ -30,7 +30,7 @@ impl Transcript {
         for (mut step, mut expected) in self.0.iter().cloned() {
             route.apply_to_request(&mut step.params);
             route.apply_to_outcome(&mut expected);
-            let actual = without_era(client.perform(&step).await);
+            let actual = without_era(client.perform(&step).await, client.era);
             if let Some(difference) = first_difference("", &expected, &actual) {
                 report += &format!("\n{step:.200}\n    {difference:.2000}");
             }
@@ -107,8 +107,8 @@ impl Route<'_> {
     }
 }
 
-/// Drops the members that tell of the era or of who answered, which weir sets for itself.
-fn without_era(mut outcome: Value) -> Value {
+/// Drops the members that tell of the era or of who answered.
+fn without_era(mut outcome: Value, client: Era) -> Value {
     if let Some(Value::Object(result)) = outcome.get_mut("result") {
         for key in ["resultType", "ttlMs", "cacheScope"] {
             result.remove(key);
@@ -117,6 +117,12 @@ fn without_era(mut outcome: Value) -> Value {
             meta.remove(META_SERVER);
             if meta.is_empty() {
                 result.remove("_meta");
+            }
+        }
+        // A modern client keeps this only when it falls back to a legacy server's era.
+        if let (Era::Modern, Some(Value::Array(tools))) = (client, result.get_mut("tools")) {
+            for tool in tools.iter_mut().filter_map(Value::as_object_mut) {
+                tool.remove("execution");
             }
         }
     }
