@@ -106,7 +106,10 @@ async fn an_inline_authorization_is_an_error_that_does_not_repeat_it() {
 
 #[tokio::test]
 async fn broken_toml_is_blamed_on_its_line() {
-    check("[server]\n\nthreads = = 2 #!").await.only_error();
+    let report = check("[server]\n\nthreads = = 2 #!").await;
+    let mut lines = report.blamed();
+    lines.dedup();
+    assert_eq!((report.code, lines), (1, report.marked));
 }
 
 #[tokio::test]
@@ -115,8 +118,7 @@ async fn every_mistake_is_reported_at_once() {
                 [[upstream]]\nname = '' #!\nurl = 'URL'\nweight = 'heavy' #!\n\
                 [[upstream]]\nname = 'b'\nurl = 'nowhere' #!\nlazzy = true #!";
     let report = check(file).await;
-    let lines = Vec::from_iter(report.errors().into_iter().map(|(line, _)| line));
-    assert_eq!((report.code, lines), (1, report.marked));
+    assert_eq!((report.code, report.blamed()), (1, report.marked));
 }
 
 #[tokio::test]
@@ -157,6 +159,10 @@ impl Report {
         let (line, text) = errors.remove(0);
         assert!(self.marked.contains(&line), "line {line} is not marked");
         text
+    }
+
+    fn blamed(&self) -> Vec<usize> {
+        self.errors().into_iter().map(|(line, _)| line).collect()
     }
 
     fn errors(&self) -> Vec<(usize, String)> {

@@ -68,7 +68,6 @@ async fn malformed_heads_are_refused_and_end_the_connection() {
         ("HTTP/1.1", "HTTP/1.0".into()),
         ("POST /mcp", "POST /mcp x".into()),
         (&*host, String::new()),
-        (&host, format!("{host}host: localhost\r\n")),
         (&host, format!("{host}x-note: a\0b\r\n")),
         (&host, format!("{host}no colon\r\n")),
         (&host, format!("{host}x-note: {}\r\n", "x".repeat(2 * MIB))),
@@ -77,6 +76,14 @@ async fn malformed_heads_are_refused_and_end_the_connection() {
         println!("{from:?} becomes {:.60}", to.escape_debug().to_string());
         assert_refused(&rig, request.replacen(from, &to, 1)).await;
     }
+}
+
+#[tokio::test]
+async fn a_repeated_host_is_refused() {
+    let rig = Rig::new("").await;
+    let post = rig.client.call("a__echo").also("host", "localhost");
+    let mut raw = Raw::open(&rig.weir, post.to_http1()).await;
+    assert_eq!(raw.answer().await.status, 400);
 }
 
 #[tokio::test]

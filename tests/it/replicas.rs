@@ -117,11 +117,15 @@ impl Pair {
         }
     }
 
-    /// Starts `count` calls that overlap. Returns how many calls each replica has had.
+    /// Makes `count` calls that overlap. Returns how many calls each replica has had.
     async fn overlap(&self, count: usize) -> [usize; 2] {
         let mut calls = Vec::new();
         for _ in 0..count {
             calls.push(self.hold().await);
+        }
+        for (pending, call, _) in calls {
+            call.say("done");
+            assert_eq!(pending.answer().await.said(), "done");
         }
         self.calls()
     }

@@ -157,7 +157,12 @@ impl State {
 
     fn check(&self, request: &Request, era: Era) -> Result<(), Refusal> {
         let require = |holds: bool, refusal| holds.then_some(()).ok_or(refusal);
-        require(self.script.eras.contains(&era), (400, -32000, "wrong era"))?;
+        let code = match era {
+            Era::Modern => -32000,
+            // Only a modern server refuses this era, and it has a code for that.
+            Era::Legacy => UNSUPPORTED_VERSION,
+        };
+        require(self.script.eras.contains(&era), (400, code, "wrong era"))?;
         if request.head.method == "POST" {
             let accept = request.header("accept").unwrap_or_default();
             let both = accept.contains(JSON) && accept.contains(EVENT_STREAM);
