@@ -27,13 +27,14 @@ mod wire;
 
 pub use self::cli::run;
 
-/// For this package's benchmarks. It may change in any release.
+/// For this package's benchmarks and fuzz targets. It may change in any release.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::limits::budget::Budget;
     pub use crate::limits::meter::Meter;
     pub use crate::wire::answer::{Decoder, Format};
     pub use crate::wire::envelope::Envelope;
+    pub use crate::wire::http1::{Body, Piece, RequestHead, ResponseHead};
     pub use crate::wire::namespace::Namespace;
     pub use crate::wire::splice::Rules;
 }

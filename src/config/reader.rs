@@ -36,7 +36,11 @@ impl<'a> Document<'a> {
     /// `None` if the text is not TOML.
     pub fn read<T>(&self, read: impl FnOnce(&mut Table<'_>) -> T) -> Option<T> {
         let (root, errors) = DeTable::parse_recoverable(self.text);
-        for error in &errors {
+        // The errors after the first mostly follow from it.
+        if let Some(error) = errors
+            .iter()
+            .min_by_key(|error| error.span().map(|span| span.start))
+        {
             // Not the error's own display, which quotes the line: that may hold a secret.
             let at = error.span().map_or(0, |span| span.start);
             self.note(at, true, format!("not valid TOML: {}", error.message()));

@@ -1,1 +1,67 @@
+use std::fs;
 
+use super::*;
+
+fn load(files: &[(&str, &str)]) -> (Option<Config>, Vec<String>) {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        fs::write(directory.path().join(name), text).unwrap();
+    }
+    let (config, report) = Config::load(&directory.path().join("weir.toml"), Purpose::Serve);
+    (config, report.lines().map(|(_, line)| line).collect())
+}
+
+#[test]
+fn an_upstream_overrides_single_keys_of_the_defaults() {
+    let text = r#"
+        auth.anonymous = true
+        [defaults]
+        timeout = { call = "1m", idle = "2m" }
+        headers = { x-a = "1", x-b = "1" }
+        [[upstream]]
+        name = "a"
+        url = "https://example.com/mcp"
+        timeout.call = "3m"
+        headers.X-B = "2"
+    "#;
+    let upstream = load(&[("weir.toml", text)]).0.unwrap().upstreams.remove(0);
+    assert_eq!(
+        (
+            upstream.timeout.call.as_secs(),
+            upstream.timeout.idle.as_secs()
+        ),
+        (180, 120)
+    );
+    let headers: Vec<_> = upstream.link.headers.values().collect();
+    assert_eq!(headers, ["1", "2"]);
+}
+
+#[test]
+fn files_saved_on_windows_read_the_same() {
+    let windows = |text: &str| format!("\u{feff}{}\r\n\r\n", text.replace('\n', "\r\n"));
+    let text = "[[caller]]\nname = 'a'\ntoken_env = 'WEIR_UNIT_TOKEN'\n[[caller]]\nname = 'b'\ntoken_file = 'token'";
+    let (config, problems) = load(&[
+        ("weir.toml", &windows(text)),
+        (".env", &windows("WEIR_UNIT_TOKEN=first\n# note\nOTHER='x'")),
+        ("token", &windows("second")),
+    ]);
+    assert_eq!(problems, [""; 0]);
+    let callers = config.unwrap().callers;
+    assert_eq!(
+        [callers[0].token.expose(), callers[1].token.expose()],
+        ["first", "second"]
+    );
+}
+
+#[test]
+fn a_malformed_dotenv_is_not_quoted() {
+    let text = "[[caller]]\nname = 'a'\ntoken_env = 'WEIR_UNIT_TOKEN'";
+    let (_, problems) = load(&[
+        ("weir.toml", text),
+        (".env", "A=1\nWEIR_UNIT_TOKEN hunter2\n"),
+    ]);
+    assert!(
+        problems[0].contains("entry 2 of") && !problems[0].contains("hunter2"),
+        "{problems:?}"
+    );
+}

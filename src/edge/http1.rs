@@ -1,7 +1,6 @@
 //! A client's HTTP/1 connection. Each message is read with one system call and written with one.
 
 use std::future::poll_fn;
-use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -18,7 +17,7 @@ use crate::gateway::{BodyError, Downstream, Gone, Head, Refusal, Response, Verb}
 use crate::limits::budget::MAX_WINDOW;
 use crate::net::{Alarm, Socket};
 use crate::wire::answer::Format;
-use crate::wire::http1::{self, Body, Framing, MAX_HEAD, MAX_HEADERS, Piece};
+use crate::wire::http1::{self, Body, Piece, RequestHead};
 use crate::wire::rope::Rope;
 
 /// The read that brings a request's head stays allocated for as long as the call runs.
@@ -150,10 +149,10 @@ impl Downstream for Connection<'_> {
                 }
                 Ok(Some(Piece::End)) => break,
                 Ok(None) => socket.release_input(),
-                Err(http1::Error(reason)) => {
+                Err(error) => {
                     // Nothing after this can be trusted to start a request.
                     self.message.keeps_alive = false;
-                    return Poll::Ready(Err(BodyError::Malformed(reason)));
+                    return Poll::Ready(Err(BodyError::Malformed(error)));
                 }
             }
             if std::mem::take(&mut self.message.expects_continue) {
@@ -261,8 +260,7 @@ async fn fill(socket: &mut Socket<Stream>, alarm: &mut Alarm, deadline: Instant)
     .await
 }
 
-/// Reads to the end of one more line of a head. Parsing again for every byte of a trickled head
-/// would take quadratic time.
+/// Reads to the end of one more line of a head.
 async fn read_line(
     socket: &mut Socket<Stream>,
     alarm: &mut Alarm,
@@ -275,14 +273,10 @@ async fn read_line(
         .count();
     socket.input.advance(blank);
     loop {
-        let known = socket.input.len();
-        if known > MAX_HEAD {
-            return Err(head_too_large());
-        }
         match fill(socket, alarm, deadline).await {
             None => return Err(Refusal::too_slow()),
             Some(0) => return Err(Refusal::invalid("The request was cut short")),
-            Some(_) if socket.input[known..].contains(&b'\n') => return Ok(()),
+            Some(count) if http1::may_complete_head(&socket.input, count) => return Ok(()),
             Some(_) => {}
         }
     }
@@ -290,62 +284,21 @@ async fn read_line(
 
 /// The head at the start of `input`, and its size. `None` if it is not all there.
 fn parse(input: &[u8]) -> Result<Option<(Head<'_>, Message, usize)>, Refusal> {
-    let invalid =
-        |reason: &dyn std::fmt::Display| Refusal::invalid(format!("Invalid HTTP: {reason}"));
-    let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
-    let mut request = httparse::Request::new(&mut []);
-    let size = match request.parse_with_uninit_headers(input, &mut headers) {
-        Ok(httparse::Status::Complete(size @ ..=MAX_HEAD)) => size,
-        Ok(httparse::Status::Partial) => return Ok(None),
-        Ok(httparse::Status::Complete(_)) | Err(httparse::Error::TooManyHeaders) => {
-            return Err(head_too_large());
-        }
-        Err(error) => return Err(invalid(&error)),
+    let mut head = Head::default();
+    let Some(parsed) = RequestHead::parse(input, |name, value| head.note(name, value))? else {
+        return Ok(None);
     };
-
-    let (authority, path) = split_target(request.path.unwrap_or_default());
-    let mut head = Head::new(request.method.unwrap_or_default(), path);
-    let (mut framing, mut expects_continue) = (Framing::default(), false);
-    for httparse::Header { name, value } in request.headers.iter() {
-        if name.eq_ignore_ascii_case("expect") {
-            expects_continue = value.eq_ignore_ascii_case(b"100-continue");
-        } else if !framing.note(name, value).map_err(|error| invalid(&error))? {
-            head.note(name, value);
-        }
-    }
-    let minor = request.version.unwrap_or_default();
-    if head.host.is_none() && minor > 0 {
-        return Err(invalid(&"the Host header is missing"));
-    }
-    head.host = authority.map(str::as_bytes).or(head.host);
-
-    let body = framing.body(minor).map_err(|error| invalid(&error))?;
-    head.length = body.as_ref().map_or(Some(0), Body::remaining);
+    head.verb = Verb::parse(parsed.method);
+    (head.host, head.path, head.length) = (parsed.host, parsed.path, parsed.body.remaining());
     let message = Message {
-        body,
-        is_old: minor == 0,
-        keeps_alive: framing.keeps_alive(minor),
-        expects_continue: expects_continue && minor > 0,
+        body: Some(parsed.body),
+        is_old: parsed.is_old,
+        keeps_alive: parsed.keeps_alive,
+        expects_continue: parsed.expects_continue,
         wants_no_body: head.verb == Verb::Head,
         is_chunking: false,
     };
-    Ok(Some((head, message, size)))
-}
-
-/// The authority, if the target is a whole URL, and the path.
-fn split_target(target: &str) -> (Option<&str>, &str) {
-    let target = target.split_once('?').map_or(target, |(path, _)| path);
-    if target.starts_with('/') {
-        return (None, target);
-    }
-    let rest = target.split_once("://").map_or(target, |(_, rest)| rest);
-    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    (Some(authority), path)
-}
-
-fn head_too_large() -> Refusal {
-    let text = "The request has more than 128 headers, or more than 64 KiB of them";
-    Refusal::http(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, text)
+    Ok(Some((head, message, parsed.size)))
 }
 
 const LINGER: Duration = Duration::from_secs(2);

@@ -84,7 +84,8 @@ async fn serve_stream(
     exposure: Exposure,
 ) {
     let (parts, body) = request.into_parts();
-    let mut head = Head::new(parts.method.as_str(), parts.uri.path());
+    let mut head = Head::default();
+    (head.verb, head.path) = (Verb::parse(parts.method.as_str()), parts.uri.path());
     for (name, value) in &parts.headers {
         match name == header::CONTENT_LENGTH {
             // `h2` holds the body to it.

@@ -54,21 +54,26 @@ async fn gather<D: Downstream>(
     snapshot: &Snapshot,
 ) -> Result<Bytes, Refusal> {
     let mut body = Reserved::default();
-    body.grow(length.unwrap_or_default(), snapshot).await?;
+    body.grow(
+        length.unwrap_or_default(),
+        length.unwrap_or(limit),
+        snapshot,
+    )
+    .await?;
     loop {
         let piece = match first.take() {
             Some(piece) => piece,
             None => next(client, deadline).await?,
         };
         let Some(piece) = piece else {
-            return Ok(Bytes::from_owner(body));
+            return Ok(body.finish(snapshot));
         };
         let size = body.bytes.len() + piece.len();
         if size > limit {
             return Err(too_large(limit));
         }
         if size > body.bytes.capacity() {
-            body.grow(size.next_power_of_two().min(limit), snapshot)
+            body.grow(size.next_power_of_two().min(limit), limit, snapshot)
                 .await?;
         }
         body.bytes.extend_from_slice(&piece);
@@ -82,7 +87,7 @@ async fn next<D: Downstream>(
     poll_fn(|cx| match client.io.poll_body(cx) {
         Poll::Ready(piece) => Poll::Ready(piece.map_err(|error| match error {
             BodyError::Gone => Refusal::invalid("The body was cut short"),
-            BodyError::Malformed(reason) => Refusal::invalid(format!("Invalid HTTP: {reason}")),
+            BodyError::Malformed(error) => error.into(),
         })),
         Poll::Pending => {
             ready!(client.alarm.poll_until(cx, deadline));
@@ -97,25 +102,42 @@ async fn next<D: Downstream>(
 struct Reserved {
     bytes: Vec<u8>,
     hold: Hold,
+    /// What was reserved, after a wait, on top of `hold`.
+    rest: Hold,
 }
 
 impl Reserved {
-    async fn grow(&mut self, capacity: usize, snapshot: &Snapshot) -> Result<(), Refusal> {
-        let share = &snapshot.requests;
-        if capacity > FREE {
-            if !share.has_room(capacity - self.hold.bytes()) {
-                // Waiting with a part in hand could deadlock with another body that does the same.
-                if self.hold.bytes() > 0 {
-                    return Err(no_room());
-                }
+    /// Makes room for `capacity` bytes of a body that may reach `most`.
+    ///
+    /// A body takes room step by step only while enough stays free for one to reach its most.
+    /// Otherwise it waits for all it may need at once, so bodies that are part-way cannot deadlock.
+    async fn grow(
+        &mut self,
+        capacity: usize,
+        most: usize,
+        snapshot: &Snapshot,
+    ) -> Result<(), Refusal> {
+        let (share, held) = (&snapshot.requests, self.hold.bytes());
+        if capacity > FREE && self.rest.bytes() == 0 {
+            let wanted = capacity - held + if capacity < most { most } else { 0 };
+            if wanted <= share.total() && share.has_room(wanted) {
+                self.hold.grow(share, capacity);
+            } else {
                 let granted =
-                    tokio::time::timeout(snapshot.budget_wait, share.reserve(capacity)).await;
-                self.hold = granted.map_err(|_| no_room())?;
+                    tokio::time::timeout(snapshot.budget_wait, share.reserve(most - held));
+                self.rest = granted.await.map_err(|_| no_room())?;
             }
-            self.hold.grow(share, capacity);
         }
         self.bytes.reserve_exact(capacity - self.bytes.len());
         Ok(())
+    }
+
+    fn finish(mut self, snapshot: &Snapshot) -> Bytes {
+        if self.rest.bytes() > 0 {
+            self.hold.grow(&snapshot.requests, self.bytes.capacity());
+            self.rest = Hold::default();
+        }
+        Bytes::from_owner(self)
     }
 }
 

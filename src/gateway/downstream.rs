@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
 
 use crate::wire::answer::Format;
+use crate::wire::http1;
 use crate::wire::rope::Rope;
 
 /// One request's body and its response.
@@ -46,7 +47,7 @@ pub struct Response {
 
 pub enum BodyError {
     Gone,
-    Malformed(&'static str),
+    Malformed(http1::Error),
 }
 
 /// The client has left.

@@ -26,19 +26,6 @@ pub struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
-    pub fn new(verb: &str, path: &'a str) -> Self {
-        Self {
-            verb: match verb {
-                "POST" => Verb::Post,
-                "DELETE" => Verb::Delete,
-                "HEAD" => Verb::Head,
-                _ => Verb::Other,
-            },
-            path,
-            ..Self::default()
-        }
-    }
-
     #[inline]
     pub fn note(&mut self, name: &str, value: &'a [u8]) {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
@@ -79,6 +66,17 @@ pub enum Verb {
     Head,
     #[default]
     Other,
+}
+
+impl Verb {
+    pub fn parse(method: &str) -> Self {
+        match method {
+            "POST" => Self::Post,
+            "DELETE" => Self::Delete,
+            "HEAD" => Self::Head,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// Which headers that may appear only once appeared again.

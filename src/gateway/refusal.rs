@@ -15,7 +15,7 @@ use crate::wire::failure::{Failure, Kind};
 use crate::wire::reply::{self, code};
 use crate::wire::revision::Revision;
 use crate::wire::rope::Rope;
-use crate::wire::{envelope, json};
+use crate::wire::{envelope, http1, json};
 
 /// Boxed, so that the call path passes small results around.
 pub struct Refusal(Box<Inner>);
@@ -171,6 +171,16 @@ impl From<envelope::Error> for Refusal {
             _ => (code::INVALID_REQUEST, "Invalid request"),
         };
         Self::new(StatusCode::BAD_REQUEST, code, format!("{heading}: {error}"))
+    }
+}
+
+impl From<http1::Error> for Refusal {
+    fn from(error: http1::Error) -> Self {
+        let status = match error {
+            http1::Error::TooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self::http(status, format!("Invalid HTTP: {error}"))
     }
 }
 

@@ -192,8 +192,8 @@ impl<'a> Relay<'a> {
     fn respond<D: Downstream>(&mut self, response: &Summary, client: &mut Client<'_, D>) {
         let flight = &mut self.flight;
         flight.call.succeed();
-        if response.code == Some(code::HEADER_MISMATCH) {
-            // The tool's schema may have changed.
+        if self.status >= 400 {
+            // The tool's schema may have changed, or the server's era.
             flight.source.refresh();
         }
         let status = match (flight.client_era, flight.call.era(), response.code) {

@@ -258,7 +258,7 @@ impl<'a> Call<'a> {
         };
         if !(200..300).contains(&head.status) {
             if let Some(failure) = status::failure(&head) {
-                self.exchange.take().map(Exchange::release);
+                self.exchange.take().into_iter().for_each(Exchange::release);
                 return Err(failure);
             }
             reply.format = Format::Json;

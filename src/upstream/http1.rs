@@ -1,6 +1,5 @@
 //! An exchange on an HTTP/1.1 connection.
 
-use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -16,7 +15,7 @@ use crate::limits::budget::MIN_WINDOW;
 use crate::limits::meter::Meter;
 use crate::net::Socket;
 use crate::wire::failure::Failure;
-use crate::wire::http1::{self, Body, Framing, MAX_HEAD, MAX_HEADERS, Piece};
+use crate::wire::http1::{self, Body, Piece, ResponseHead, may_complete_head};
 use crate::wire::rope::Rope;
 
 /// The part of the head that is the same for every request to an endpoint.
@@ -120,15 +119,10 @@ impl Exchange {
             if count == 0 {
                 return Poll::Ready(Err(connection_lost("closed before it answered")));
             }
-            let input = &self.socket.input;
-            // Parsing again for every byte of a trickled head would take quadratic time.
-            if count == input.len() || input[input.len() - count..].contains(&b'\n') {
-                if let Some(head) = self.parse_head()? {
-                    return Poll::Ready(Ok(head));
-                }
-            }
-            if self.socket.input.len() > MAX_HEAD {
-                return Poll::Ready(Err(not_http("the head is too large")));
+            if may_complete_head(&self.socket.input, count)
+                && let Some(head) = self.parse_head()?
+            {
+                return Poll::Ready(Ok(head));
             }
         }
     }
@@ -170,46 +164,25 @@ impl Exchange {
 
     fn parse_head(&mut self) -> Result<Option<Head>, Failure> {
         loop {
-            let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
-            let mut response = httparse::Response::new(&mut []);
-            let parsed = httparse::ParserConfig::default().parse_response_with_uninit_headers(
-                &mut response,
-                &self.socket.input,
-                &mut headers,
-            );
-            let httparse::Status::Complete(size) = parsed.map_err(not_http)? else {
+            let mut head = Head::default();
+            let note = |name: &str, value: &[u8]| head.note(name, value, self.wants_session);
+            let Some(parsed) = ResponseHead::parse(&self.socket.input, note).map_err(not_http)?
+            else {
                 return Ok(None);
             };
-            let minor = response.version.unwrap_or_default();
-            let mut framing = Framing::default();
-            let mut head = Head {
-                status: response.code.unwrap_or_default(),
-                ..Head::default()
-            };
-            for httparse::Header { name, value } in response.headers.iter() {
-                if !framing.note(name, value).map_err(not_http)? {
-                    head.note(name, value, self.wants_session);
-                }
+            self.socket.input.advance(parsed.size);
+            if !parsed.is_interim() {
+                head.status = parsed.status;
+                head.length = parsed.body.remaining();
+                head.ends_on_close = parsed.body.ends_on_close();
+                self.is_reusable &= parsed.keeps_alive;
+                self.body = parsed.body;
+                return Ok(Some(head));
             }
-            self.socket.input.advance(size);
-
-            self.body = match head.status {
-                101 => return Err(not_http(http1::Error("it switched protocols"))),
-                100..200 => continue,
-                204 | 304 => Body::sized(0),
-                _ => framing
-                    .body(minor)
-                    .map_err(not_http)?
-                    .unwrap_or_else(Body::until_close),
-            };
-            head.length = self.body.remaining();
-            head.ends_on_close = self.body.ends_on_close();
-            self.is_reusable &= framing.keeps_alive(minor) && !head.ends_on_close;
-            return Ok(Some(head));
         }
     }
 }
 
-fn not_http(error: impl std::fmt::Display) -> Failure {
+fn not_http(error: http1::Error) -> Failure {
     Failure::protocol("sent a reply that is not valid HTTP").because(error)
 }

@@ -11,6 +11,7 @@ mod catalog;
 mod check;
 mod deadlines;
 mod demo;
+mod differential;
 mod discovery;
 mod drain;
 mod edge;

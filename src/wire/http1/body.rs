@@ -57,13 +57,13 @@ impl Body {
                     }
                     _ if input.is_empty() => return Ok(None),
                     _ if *overhead as usize == MAX_HEAD => {
-                        return Err(Error("a chunk extension or trailer is too long"));
+                        return Err(Error::Malformed("a chunk extension or trailer is too long"));
                     }
                     _ => {
                         *overhead += 1;
                         *state = state
                             .after(input.get_u8())
-                            .ok_or(Error("a chunk is malformed"))?;
+                            .ok_or(Error::Malformed("a chunk is malformed"))?;
                     }
                 }
             },
