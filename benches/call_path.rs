@@ -70,7 +70,7 @@ fn splice(criterion: &mut Criterion) {
         group.throughput(Throughput::Bytes(body.len() as u64));
         group.bench_function(shape, |bencher| {
             bencher.iter(|| {
-                let mut decoder = Decoder::new(Format::Json, None, u64::MAX).unwrap();
+                let mut decoder = Decoder::new(Format::Json, u64::MAX);
                 decoder.feed(&mut body.clone(), &rules).unwrap();
                 (decoder.finish(&rules).unwrap(), decoder.take())
             });

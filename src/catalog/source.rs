@@ -133,10 +133,14 @@ impl Source {
     pub fn outage(&self) -> Failure {
         self.refresh();
         let cause = self.failure.load_full();
-        Failure {
-            detail: cause.as_ref().and_then(|cause| cause.detail.clone()),
-            ..Failure::unavailable(cause.map_or("has not answered yet", |cause| cause.what))
-                .before_running()
+        let outage = Failure::unavailable(
+            cause
+                .as_ref()
+                .map_or("has not answered yet", |cause| cause.what),
+        );
+        match cause.as_ref().and_then(|cause| cause.detail.as_ref()) {
+            Some(detail) => outage.because(detail).before_running(),
+            None => outage.before_running(),
         }
     }
 

@@ -1,54 +1,29 @@
 //! A client's HTTP/1 connection. Each message is read with one system call and written with one.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http::StatusCode;
 use pingora_core::protocols::Stream;
-use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
 use super::worker::Worker;
 use crate::auth::Exposure;
 use crate::gateway::{BodyError, Downstream, Gone, Head, Refusal, Response, Verb};
 use crate::limits::budget::MAX_WINDOW;
-use crate::net::{Alarm, Socket};
+use crate::net::{self, Alarm, LINGER, Socket};
 use crate::wire::answer::Format;
 use crate::wire::http1::{self, Body, Piece, RequestHead};
 use crate::wire::rope::Rope;
 
 /// The read that brings a request's head stays allocated for as long as the call runs.
-pub const FIRST_READ: usize = 16 * 1024;
+const FIRST_READ: usize = 16 * 1024;
 /// Longer than load balancers keep an idle connection, so that weir is not the one to close.
 pub const MAX_IDLE: Duration = Duration::from_secs(620);
 
-pub async fn serve(socket: Socket<Stream>, alarm: &mut Alarm, worker: &Worker, exposure: Exposure) {
-    let mut connection = Connection {
-        socket: Some(socket),
-        worker,
-        message: Message::default(),
-    };
-    while connection.await_request(alarm).await {
-        let _busy = worker.busy();
-        if let Err(refusal) = connection.exchange(alarm, exposure).await {
-            connection.message = Message {
-                body: Some(Body::until_close()),
-                ..Message::default()
-            };
-            let (response, body) = refusal.into_response();
-            connection.start(response);
-            connection.write(body, true);
-        }
-        if !connection.message.keeps_alive {
-            return Box::pin(connection.close()).await;
-        }
-    }
-}
-
-struct Connection<'a> {
+pub struct Connection<'a> {
     /// Absent once the response has been broken off.
     socket: Option<Socket<Stream>>,
     worker: &'a Worker,
@@ -67,7 +42,56 @@ struct Message {
     is_chunking: bool,
 }
 
-impl Connection<'_> {
+impl<'a> Connection<'a> {
+    pub fn new(stream: Stream, worker: &'a Worker) -> Self {
+        Self {
+            socket: Some(Socket::new(stream)),
+            worker,
+            message: Message::default(),
+        }
+    }
+
+    /// With or without ALPN, HTTP/2 starts with a method that HTTP/1 does not have. `None` if the
+    /// client says nothing.
+    pub async fn speaks_http2(&mut self, alarm: &mut Alarm) -> Option<bool> {
+        const PREFACE: &[u8] = b"PRI ";
+        let socket = self.socket.as_mut()?;
+        let deadline = Instant::now() + self.worker.gateway.snapshot().server.read_timeout;
+        while socket.input.len() < PREFACE.len() && PREFACE.starts_with(&socket.input) {
+            fill(socket, alarm, deadline)
+                .await
+                .filter(|count| *count > 0)?;
+        }
+        Some(socket.input.starts_with(PREFACE))
+    }
+
+    pub fn take_socket(&mut self) -> Option<Socket<Stream>> {
+        self.socket.take()
+    }
+
+    pub async fn serve(&mut self, alarm: &mut Alarm, exposure: Exposure) {
+        while self.await_request(alarm).await {
+            let _busy = self.worker.busy();
+            if let Err(refusal) = self.exchange(alarm, exposure).await {
+                self.refuse(refusal);
+            }
+            if !self.message.keeps_alive {
+                return Box::pin(self.close()).await;
+            }
+        }
+    }
+
+    /// For a request whose end is unknown.
+    fn refuse(&mut self, refusal: Refusal) {
+        self.message = Message {
+            body: Some(Body::until_close()),
+            ..Message::default()
+        };
+        let (response, body) = refusal.into_response();
+        self.start(response);
+        self.write(body, true);
+    }
+
     /// Whether the first bytes of another request have come.
     async fn await_request(&mut self, alarm: &mut Alarm) -> bool {
         let Some(socket) = &mut self.socket else {
@@ -85,7 +109,8 @@ impl Connection<'_> {
         let mut deadline = None;
         while let Some(socket) = &mut self.socket {
             let input = socket.input.clone();
-            if let Some((head, message, size)) = parse(&input)? {
+            let mut head = Head::default();
+            if let Some((message, size)) = parse(&input, &mut head)? {
                 socket.input.advance(size);
                 self.message = message;
                 self.worker
@@ -94,6 +119,7 @@ impl Connection<'_> {
                     .await;
                 break;
             }
+            drop(head);
             drop(input);
             let timeout = || self.worker.gateway.snapshot().server.read_timeout;
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + timeout());
@@ -102,23 +128,11 @@ impl Connection<'_> {
         Ok(())
     }
 
-    /// Reads on for a while, because closing with input unread would reset the connection, and
-    /// the client might lose the response.
-    async fn close(self) {
-        let Some(mut socket) = self.socket else {
-            return;
-        };
-        let _ = tokio::time::timeout(LINGER, async {
-            poll_fn(|cx| socket.poll_flush(cx)).await?;
-            poll_fn(|cx| Pin::new(&mut socket.io).poll_shutdown(cx)).await?;
-            while self.message.body.is_some()
-                && poll_fn(|cx| socket.poll_fill(cx, FIRST_READ)).await? > 0
-            {
-                socket.input.clear();
-            }
-            std::io::Result::Ok(())
-        })
-        .await;
+    async fn close(&mut self) {
+        if let Some(mut socket) = self.socket.take() {
+            let _ = tokio::time::timeout(LINGER, poll_fn(|cx| socket.poll_flush(cx))).await;
+            net::close(&mut socket.io, self.message.body.is_some()).await;
+        }
     }
 
     /// Passes over what is in hand of a body that nobody read.
@@ -282,9 +296,8 @@ async fn read_line(
     }
 }
 
-/// The head at the start of `input`, and its size. `None` if it is not all there.
-fn parse(input: &[u8]) -> Result<Option<(Head<'_>, Message, usize)>, Refusal> {
-    let mut head = Head::default();
+/// Reads the head at the start of `input`, and returns its size. `None` if it is not all there.
+fn parse<'a>(input: &'a [u8], head: &mut Head<'a>) -> Result<Option<(Message, usize)>, Refusal> {
     let Some(parsed) = RequestHead::parse(input, |name, value| head.note(name, value))? else {
         return Ok(None);
     };
@@ -298,7 +311,5 @@ fn parse(input: &[u8]) -> Result<Option<(Head<'_>, Message, usize)>, Refusal> {
         wants_no_body: head.verb == Verb::Head,
         is_chunking: false,
     };
-    Ok(Some((head, message, parsed.size)))
+    Ok(Some((message, parsed.size)))
 }
-
-const LINGER: Duration = Duration::from_secs(2);

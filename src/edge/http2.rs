@@ -18,14 +18,14 @@ use super::http1::MAX_IDLE;
 use super::worker::Worker;
 use crate::auth::Exposure;
 use crate::gateway::{BodyError, Downstream, Gone, Head, Response, Verb};
-use crate::net::{Alarm, Framed, Socket};
+use crate::net::{self, Alarm, Framed, LINGER, Socket};
 use crate::wire::answer::Format;
 use crate::wire::http1::{MAX_HEAD, decimal};
 use crate::wire::rope::Rope;
 
 pub async fn serve(
     socket: Socket<protocols::Stream>,
-    mut alarm: Alarm,
+    alarm: &mut Alarm,
     worker: &Arc<Worker>,
     exposure: Exposure,
     mut stopped: ShutdownWatch,
@@ -34,13 +34,14 @@ pub async fn serve(
         let server = &worker.gateway.snapshot().server;
         (server.read_timeout, server.write_timeout)
     };
+    let mut io = Framed::new(socket.io, socket.input, write_timeout);
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_HEAD as u32)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(4 * STREAM_WINDOW)
         .max_send_buffer_size(Stream::BUFFER)
-        .handshake(Framed::new(socket.io, socket.input, write_timeout));
+        .handshake(&mut io);
     let Ok(Ok(mut connection)) = timeout(read_timeout, handshake).await else {
         return;
     };
@@ -54,14 +55,25 @@ pub async fn serve(
                     return Poll::Ready(());
                 };
                 idle_until = None;
-                tokio::spawn(serve_stream(request, reply, worker.clone(), exposure));
+                // Boxed, because spawning moves a future several times.
+                tokio::spawn(Box::pin(serve_stream(
+                    request,
+                    reply,
+                    worker.clone(),
+                    exposure,
+                )));
             }
-            // A stream counts until its last frame is out, which is later than its task ends.
-            busy = connection
-                .has_streams()
-                .then(|| busy.take().unwrap_or_else(|| worker.busy()));
-            let is_idle = busy.is_none() && {
-                let deadline = *idle_until.get_or_insert_with(|| Instant::now() + MAX_IDLE);
+            // A stream counts until its last frame is out, which is later than its task ends. In a
+            // drain it counts until the client has closed, and so has surely read that frame.
+            let has_streams = connection.has_streams();
+            match has_streams {
+                true => _ = busy.get_or_insert_with(|| worker.busy()),
+                false if !is_closing => busy = None,
+                false => {}
+            }
+            let is_idle = !has_streams && {
+                let patience = if is_closing { LINGER } else { MAX_IDLE };
+                let deadline = *idle_until.get_or_insert_with(|| Instant::now() + patience);
                 alarm.poll_until(cx, deadline).is_ready()
             };
             match is_closing {
@@ -75,6 +87,8 @@ pub async fn serve(
         }
     })
     .await;
+    drop(connection);
+    net::close(&mut io, true).await;
 }
 
 async fn serve_stream(

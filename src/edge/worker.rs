@@ -3,12 +3,10 @@
 //! Each worker is a pingora service of one thread, so that a connection, its calls and the
 //! upstream connections that they use never leave the thread whose reactor owns them.
 
-use std::future::poll_fn;
 use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::task::Poll;
 use std::{io, thread};
 
 use arc_swap::ArcSwap;
@@ -26,14 +24,13 @@ use pingora_core::services::{Service, listening};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use super::listener::Listener;
 use super::{http1, http2};
 use crate::auth::Exposure;
 use crate::config::{Identity, Listen};
 use crate::gateway::Gateway;
-use crate::net::{Alarm, Socket};
+use crate::net::Alarm;
 
 pub struct Workers {
     all: Vec<Arc<Worker>>,
@@ -232,31 +229,32 @@ impl ServerApp for App {
         stream: Stream,
         stopped: &ShutdownWatch,
     ) -> Option<Stream> {
-        let (mut socket, mut alarm) = (Socket::new(stream), Alarm::default());
-        let deadline = Instant::now() + self.worker.gateway.snapshot().server.read_timeout;
-        // With or without ALPN, HTTP/2 starts with a method that HTTP/1 does not have.
-        const PREFACE: &[u8] = b"PRI ";
-        while socket.input.len() < PREFACE.len() && PREFACE.starts_with(&socket.input) {
-            let count = poll_fn(|cx| match socket.poll_fill(cx, http1::FIRST_READ) {
-                Poll::Pending => alarm.poll_until(cx, deadline).map(|()| 0),
-                Poll::Ready(count) => Poll::Ready(count.unwrap_or(0)),
-            });
-            (count.await > 0).then_some(())?;
-        }
-        match socket.input.starts_with(PREFACE) {
-            true => {
-                Box::pin(http2::serve(
-                    socket,
-                    alarm,
-                    &self.worker,
-                    self.exposure,
-                    stopped.clone(),
-                ))
-                .await
-            }
-            false => http1::serve(socket, &mut alarm, &self.worker, self.exposure).await,
-        }
+        // pingora's own task keeps 9 KiB for the handshake for as long as it lives.
+        tokio::spawn(self.clone().serve(stream, stopped.clone()));
         None
+    }
+}
+
+impl App {
+    async fn serve(self: Arc<Self>, stream: Stream, stopped: ShutdownWatch) {
+        let mut alarm = Alarm::default();
+        let mut connection = http1::Connection::new(stream, &self.worker);
+        match connection.speaks_http2(&mut alarm).await {
+            Some(false) => connection.serve(&mut alarm, self.exposure).await,
+            Some(true) => {
+                if let Some(socket) = connection.take_socket() {
+                    Box::pin(http2::serve(
+                        socket,
+                        &mut alarm,
+                        &self.worker,
+                        self.exposure,
+                        stopped,
+                    ))
+                    .await;
+                }
+            }
+            None => {}
+        }
     }
 }
 

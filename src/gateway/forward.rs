@@ -13,7 +13,6 @@ use super::client::Client;
 use super::downstream::Downstream;
 use super::flight::{Flight, Stop};
 use super::refusal::{CallLabel, Refusal, excerpt};
-use super::relay::Relay;
 use super::{Request, bridge};
 use crate::catalog::{Miss, Source, Target};
 use crate::limits::budget::{MIN_WINDOW, Share};
@@ -24,13 +23,19 @@ use crate::wire::reply::code;
 use crate::wire::revision::Era;
 use crate::wire::{json, mirror};
 
-/// `slot` keeps the upstream alive for the relay, which outlives the snapshot.
-pub async fn start<'a, D: Downstream>(
+/// Where a call's state goes. It outlives the request and the snapshot, and is never moved.
+pub struct Slots<'a, 'b> {
+    pub source: &'a mut Option<Arc<Source>>,
+    pub flight: &'b mut Option<Flight<'a>>,
+}
+
+/// `None` if the call has failed, and the client has been told.
+pub async fn start<D: Downstream>(
     request: &Request<'_>,
     client: &mut Client<'_, D>,
     cancellations: &Cancellations,
-    slot: &'a mut Option<Arc<Source>>,
-) -> Result<Option<Relay<'a>>, Refusal> {
+    slots: Slots<'_, '_>,
+) -> Result<Option<Reply>, Refusal> {
     let peer = &request.peer;
     client.cancellation = peer
         .session
@@ -56,19 +61,15 @@ pub async fn start<'a, D: Downstream>(
         }
     }
 
-    let mut flight = Flight::new(
-        slot.insert(target.source.clone()),
+    let source = slots.source.insert(target.source.clone());
+    let flight = slots.flight.insert(Flight::new(
+        source,
         request,
         target.original(),
         client.started,
-    );
-    match send(request, subject, &target, &mut flight, client).await {
-        Ok(reply) => Ok(Relay::new(flight, &reply, client)),
-        Err(stop) => {
-            flight.abandon(stop, client);
-            Ok(None)
-        }
-    }
+    ));
+    let sent = send(request, subject, &target, flight, client).await;
+    Ok(sent.map_err(|stop| flight.abandon(stop, client)).ok())
 }
 
 async fn send<D: Downstream>(

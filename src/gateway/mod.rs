@@ -30,16 +30,15 @@ use self::admission::Admitted;
 use self::cancel::Cancellations;
 use self::client::Client;
 pub use self::downstream::{BodyError, Downstream, Gone, Response};
+use self::forward::Slots;
 pub use self::head::{Head, Verb};
 use self::peer::Peer;
 pub use self::refusal::Refusal;
-use self::relay::Relay;
 pub use self::snapshot::Snapshot;
 use crate::auth::Exposure;
-use crate::catalog::Source;
 use crate::config::Config;
 use crate::net::Alarm;
-use crate::upstream::Scope;
+use crate::upstream::{Reply, Scope};
 use crate::wire::envelope::Envelope;
 use crate::wire::json;
 use crate::wire::method::Method;
@@ -78,28 +77,34 @@ impl Gateway {
     ) {
         let snapshot = self.snapshot();
         let mut client = Client::new(io, alarm, &snapshot.server, head.accept);
-        let mut target = None;
+        let (mut source, mut flight) = (None, None);
+        let slots = Slots {
+            source: &mut source,
+            flight: &mut flight,
+        };
         // The request and the snapshot are let go before the answer streams.
-        match self
-            .dispatch(snapshot, head, exposure, &mut client, &mut target)
-            .await
-        {
-            Ok(Some(ref mut relay)) => return relay.run(&mut client).await,
-            Ok(None) => {}
-            Err(refusal) => refusal.send(&mut client),
+        let reply = (self
+            .dispatch(snapshot, head, exposure, &mut client, slots)
+            .await)
+            .unwrap_or_else(|refusal| {
+                refusal.send(&mut client);
+                None
+            });
+        if let (Some(reply), Some(flight)) = (reply, &mut flight) {
+            return relay::run(flight, reply, &mut client).await;
         }
         client.finish(|_| {}).await;
     }
 
     /// Answers, or gets as far as the start of an upstream's answer.
-    async fn dispatch<'a, D: Downstream>(
-        &'a self,
+    async fn dispatch<D: Downstream>(
+        &self,
         snapshot: Arc<Snapshot>,
         head: &Head<'_>,
         exposure: Exposure,
         client: &mut Client<'_, D>,
-        target: &'a mut Option<Arc<Source>>,
-    ) -> Result<Option<Relay<'a>>, Refusal> {
+        slots: Slots<'_, '_>,
+    ) -> Result<Option<Reply>, Refusal> {
         let admitted = admission::admit(&snapshot, head, exposure)?;
         if head.verb == Verb::Delete {
             return end_session(&snapshot, &admitted, client).map(|()| None);
@@ -126,7 +131,7 @@ impl Gateway {
         };
         match method {
             Method::CallTool | Method::GetPrompt | Method::ReadResource | Method::Complete => {
-                forward::start(&request, client, &self.cancellations, target).await
+                forward::start(&request, client, &self.cancellations, slots).await
             }
             _ => Box::pin(local::answer(&request, client))
                 .await

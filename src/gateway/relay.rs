@@ -17,8 +17,26 @@ use crate::wire::reply::code;
 use crate::wire::revision::Era;
 use crate::wire::splice::{Kind, Summary};
 
-pub struct Relay<'a> {
-    flight: Flight<'a>,
+pub async fn run<D: Downstream>(flight: &mut Flight<'_>, reply: Reply, client: &mut Client<'_, D>) {
+    match Decoder::check_length(
+        reply.format,
+        reply.length,
+        flight.source.config.max_response,
+    ) {
+        Err(failure) => flight.abandon(failure.into(), client),
+        Ok(()) => {
+            let mut relay = Relay::new(flight, reply);
+            match relay.stream(client).await {
+                Ok(response) => relay.respond(&response, client),
+                Err(stop) => relay.flight.abandon(stop, client),
+            }
+        }
+    }
+    client.finish(|besides| flight.call.blocked(besides)).await;
+}
+
+struct Relay<'a, 'b> {
+    flight: &'b mut Flight<'a>,
     decoder: Decoder,
     status: u16,
     /// The declared length of a JSON answer.
@@ -29,46 +47,21 @@ pub struct Relay<'a> {
     is_dropping: bool,
 }
 
-impl<'a> Relay<'a> {
-    /// `None` if the head of the answer is enough to fail the call.
-    pub fn new<D: Downstream>(
-        mut flight: Flight<'a>,
-        reply: &Reply,
-        client: &mut Client<'_, D>,
-    ) -> Option<Self> {
-        match Decoder::new(
-            reply.format,
-            reply.length,
-            flight.source.config.max_response,
-        ) {
-            Ok(decoder) => Some(Self {
-                flight,
-                decoder,
-                status: reply.status,
-                length: reply.length.filter(|_| reply.format == Format::Json),
-                is_delimited: !reply.ends_on_close,
-                is_dropping: false,
-            }),
-            Err(failure) => {
-                flight.abandon(failure.into(), client);
-                None
-            }
+impl<'a, 'b> Relay<'a, 'b> {
+    fn new(flight: &'b mut Flight<'a>, reply: Reply) -> Self {
+        Self {
+            decoder: Decoder::new(reply.format, flight.source.config.max_response),
+            flight,
+            status: reply.status,
+            length: reply.length.filter(|_| reply.format == Format::Json),
+            is_delimited: !reply.ends_on_close,
+            is_dropping: false,
         }
-    }
-
-    pub async fn run<D: Downstream>(&mut self, client: &mut Client<'_, D>) {
-        match self.stream(client).await {
-            Ok(response) => self.respond(&response, client),
-            Err(stop) => self.flight.abandon(stop, client),
-        }
-        client
-            .finish(|besides| self.flight.call.blocked(besides))
-            .await;
     }
 
     /// Passes everything on, up to the last part of the response.
     async fn stream<D: Downstream>(&mut self, client: &mut Client<'_, D>) -> Result<Summary, Stop> {
-        let (mut was_full, mut windows) = (true, 0u32);
+        let mut was_full = self.length.is_some_and(|length| length > MIN_WINDOW as u64);
         loop {
             if let Some(response) = self.take_in(client)? {
                 return Ok(response);
@@ -84,9 +77,8 @@ impl<'a> Relay<'a> {
             call.meter.flushed(self.decoder.held());
             call.meter.adapt(was_full, was_blocked);
 
-            // A fast upstream and a fast client could otherwise keep this thread to themselves.
-            windows = windows.wrapping_add(1);
-            if was_full && windows.is_multiple_of(WINDOWS_PER_TURN) {
+            // Large answers take turns with everything else on this thread, a window at a time.
+            if was_full {
                 tokio::task::yield_now().await;
             }
             was_full = self.read(client).await?;
@@ -219,5 +211,3 @@ impl<'a> Relay<'a> {
         }
     }
 }
-
-const WINDOWS_PER_TURN: u32 = 8;

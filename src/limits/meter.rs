@@ -14,9 +14,10 @@ pub struct Meter<'a> {
     kept: Hold,
     /// For the next read, after a wait.
     granted: Hold,
-    queued: Option<Reservation>,
+    queued: Option<Box<Reservation>>,
     wanted: usize,
     window: usize,
+    unsent: usize,
     throttled: bool,
 }
 
@@ -29,6 +30,7 @@ impl<'a> Meter<'a> {
             queued: None,
             wanted: MIN_WINDOW,
             window: MIN_WINDOW,
+            unsent: 0,
             throttled: false,
         }
     }
@@ -52,7 +54,7 @@ impl<'a> Meter<'a> {
     pub fn blocked(&mut self, besides: usize) {
         self.throttled = true;
         if let Some(share) = self.share {
-            self.kept.grow(share, self.window + besides);
+            self.kept.grow(share, self.unsent + self.window + besides);
             self.granted = Hold::default();
         }
     }
@@ -64,7 +66,7 @@ impl<'a> Meter<'a> {
             // With room for the next read, so that calls that are part-way cannot starve each other.
             kept.grow(share, unsent + MIN_WINDOW);
         }
-        (self.kept, self.granted) = (kept, Hold::default());
+        (self.kept, self.granted, self.unsent) = (kept, Hold::default(), unsent);
     }
 
     /// Sizes the next window by how the last one went.
@@ -88,16 +90,19 @@ impl<'a> Meter<'a> {
 
     #[inline]
     fn poll_window(&mut self, cx: &mut Context<'_>) -> Poll<usize> {
-        let Some(share) = self.share.filter(|_| self.kept.bytes() == 0) else {
+        let Some(share) = self.share else {
             return Poll::Ready(MIN_WINDOW);
         };
+        let paid_for = (self.unsent > 0).then_some(MIN_WINDOW);
         if self.queued.is_none()
-            && let Some(window) = share.window(self.wanted)
+            && let Some(window) = share.window(self.wanted).or(paid_for)
         {
             return Poll::Ready(window);
         }
         self.throttled = true;
-        let queued = self.queued.get_or_insert_with(|| share.reserve(MIN_WINDOW));
+        let queued = self
+            .queued
+            .get_or_insert_with(|| Box::new(share.reserve(MIN_WINDOW)));
         self.granted = ready!(Pin::new(queued).poll(cx));
         self.queued = None;
         Poll::Ready(MIN_WINDOW)

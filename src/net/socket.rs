@@ -1,12 +1,14 @@
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::io::poll_read_buf;
 
-use crate::limits::budget::MIN_WINDOW;
+use crate::limits::budget::{MAX_WINDOW, MIN_WINDOW};
 use crate::wire::rope::Rope;
 
 /// An HTTP/1 connection. It owns no buffer while it is quiet.
@@ -29,23 +31,27 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
 
     /// Adds up to `limit` bytes to the input, and returns their count: 0 at the end of the stream.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>, limit: usize) -> Poll<io::Result<usize>> {
-        if limit > MIN_WINDOW && self.input.is_empty() {
-            return self.poll_fill_large(cx, limit);
-        }
-        // Most polls find nothing or little. The stack costs nothing for those.
-        let mut space = [MaybeUninit::uninit(); MIN_WINDOW];
-        let mut buffer = ReadBuf::uninit(&mut space[..limit.min(MIN_WINDOW)]);
-        ready!(Pin::new(&mut self.io).poll_read(cx, &mut buffer))?;
-        let read = buffer.filled();
-        self.input = match self.input.is_empty() {
-            true => Bytes::copy_from_slice(read),
-            false => {
-                let mut joined = BytesMut::from(mem::take(&mut self.input));
-                joined.extend_from_slice(read);
-                joined.freeze()
+        SCRATCH.with_borrow_mut(|scratch| {
+            scratch.clear();
+            if !scratch.try_reclaim(MAX_WINDOW) {
+                *scratch = BytesMut::with_capacity(MAX_WINDOW);
             }
-        };
-        Poll::Ready(Ok(read.len()))
+            let count = ready!(poll_read_buf(
+                Pin::new(&mut self.io),
+                cx,
+                &mut scratch.limit(limit)
+            ))?;
+            self.input = if !self.input.is_empty() {
+                let mut joined = BytesMut::from(mem::take(&mut self.input));
+                joined.extend_from_slice(scratch);
+                joined.freeze()
+            } else if count <= MIN_WINDOW {
+                Bytes::copy_from_slice(scratch)
+            } else {
+                scratch.split().freeze()
+            };
+            Poll::Ready(Ok(count))
+        })
     }
 
     /// Writes all the output, in one system call if the socket takes it.
@@ -76,15 +82,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
             self.input = Bytes::new();
         }
     }
+}
 
-    fn poll_fill_large(&mut self, cx: &mut Context<'_>, limit: usize) -> Poll<io::Result<usize>> {
-        let mut buffer = BytesMut::with_capacity(limit);
-        let count = ready!(tokio_util::io::poll_read_buf(
-            Pin::new(&mut self.io),
-            cx,
-            &mut buffer
-        ))?;
-        self.input = buffer.freeze();
-        Poll::Ready(Ok(count))
-    }
+thread_local! {
+    /// Every read on a thread lands here. A small one is copied out. A large one takes the buffer
+    /// along, and gives it back by being written before the next read.
+    static SCRATCH: RefCell<BytesMut> = RefCell::default();
 }

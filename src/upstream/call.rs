@@ -53,7 +53,7 @@ pub struct Reply {
     pub format: Format,
     pub length: Option<u64>,
     pub ends_on_close: bool,
-    pub(super) session: Option<HeaderValue>,
+    pub(super) session: Option<Box<HeaderValue>>,
 }
 
 impl<'a> Call<'a> {
@@ -212,10 +212,13 @@ impl<'a> Call<'a> {
         let has_replicas = self.upstream.endpoints.len() > 1;
         let head = loop {
             // Discovery has a backoff of its own, and must not use up a breaker's probe.
-            let now = (self.scope != Scope::Catalog).then(Instant::now);
+            let now = Instant::now();
+            let judged_at = (self.scope != Scope::Catalog).then_some(now);
             let picked = match self.owner() {
-                None => self.upstream.pick(&tried, now),
-                Some(owner) if tried.is_empty() => owner.admit(now, has_replicas).map_err(Some),
+                None => self.upstream.pick(&tried, judged_at),
+                Some(owner) if tried.is_empty() => {
+                    owner.admit(judged_at, has_replicas).map_err(Some)
+                }
                 Some(_) => Err(None),
             };
             let ticket = match picked {
@@ -227,7 +230,7 @@ impl<'a> Call<'a> {
             let failure = match ticket
                 .endpoint
                 .pool()
-                .start(self.hop.address(request))
+                .start(self.hop.address(request), now)
                 .await
             {
                 Err(failure) => failure,

@@ -157,7 +157,7 @@ impl Endpoint {
 
     /// Sends a message whose response has no body that matters.
     pub async fn deliver(&self, outgoing: Outgoing<'_>) -> Result<(), Failure> {
-        let mut exchange = self.pool().start(outgoing).await?;
+        let mut exchange = self.pool().start(outgoing, Instant::now()).await?;
         poll_fn(|cx| exchange.poll_head(cx, &mut Meter::new(None))).await?;
         exchange.release();
         Ok(())

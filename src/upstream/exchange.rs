@@ -54,7 +54,7 @@ pub struct Head {
     /// The body ends with its connection, so a cut looks like its end.
     pub ends_on_close: bool,
     /// Read only in answer to `initialize`.
-    pub session: Option<HeaderValue>,
+    pub session: Option<Box<HeaderValue>>,
     pub retry_after: Option<Duration>,
 }
 
@@ -65,7 +65,8 @@ impl Head {
         } else if wants_session && name.eq_ignore_ascii_case("mcp-session-id") {
             self.session = HeaderValue::from_bytes(value)
                 .ok()
-                .filter(|id| !id.is_empty());
+                .filter(|id| !id.is_empty())
+                .map(Box::new);
         } else if name.eq_ignore_ascii_case("retry-after") {
             self.retry_after = crate::wire::http1::decimal(value).map(Duration::from_secs);
         }

@@ -175,7 +175,7 @@ async fn initialize(call: &mut Call<'_>, scope: Scope) -> Result<Arc<Session>, F
         .filter(|revision| revision.era() == Era::Legacy)
         .ok_or_else(|| Failure::protocol("chose a protocol version that weir does not speak"))?;
     let session = Arc::new(Session {
-        id: reply.session.take(),
+        id: reply.session.take().map(|id| *id),
         revision,
         owner: owner.clone(),
         greeting: (scope == Scope::Catalog).then(|| Greeting::new(Era::Legacy, &result)),
@@ -216,7 +216,7 @@ async fn read(
     rules: &Rules,
     max_size: u64,
 ) -> Result<Answer, Failure> {
-    let mut decoder = Decoder::new(reply.format, reply.length, max_size)?;
+    let mut decoder = Decoder::new(reply.format, max_size);
     let response = 'body: loop {
         match call.next()? {
             None => _ = poll_fn(|cx| call.poll_read(cx)).await?,

@@ -216,7 +216,7 @@ impl Exchange {
                 Poll::Pending => return Poll::Pending,
             }
         }
-        Poll::Ready(Ok(false))
+        Poll::Ready(Ok(self.data.len() >= limit))
     }
 
     pub fn next(&mut self) -> Option<Event> {

@@ -47,8 +47,12 @@ impl Pool {
     }
 
     /// Starts an exchange. On failure nothing was sent.
-    pub async fn start(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, Failure> {
-        if let Some(exchange) = poll_fn(|cx| Poll::Ready(self.reuse(cx, outgoing))).await {
+    pub async fn start(
+        self: &Arc<Self>,
+        outgoing: Outgoing<'_>,
+        now: Instant,
+    ) -> Result<Exchange, Failure> {
+        if let Some(exchange) = poll_fn(|cx| Poll::Ready(self.reuse(cx, outgoing, now))).await {
             return Ok(exchange);
         }
         let connected = Box::pin(tokio::time::timeout(
@@ -70,8 +74,12 @@ impl Pool {
         self.keep_swept(&mut state);
     }
 
-    fn reuse(self: &Arc<Self>, cx: &mut Context<'_>, outgoing: Outgoing<'_>) -> Option<Exchange> {
-        let now = Instant::now();
+    fn reuse(
+        self: &Arc<Self>,
+        cx: &mut Context<'_>,
+        outgoing: Outgoing<'_>,
+        now: Instant,
+    ) -> Option<Exchange> {
         let mut state = self.state.lock();
         state.was_used = true;
         while let Some(mut idle) = state.idle.pop() {
@@ -92,7 +100,9 @@ impl Pool {
         let mut turn = None;
         if self.state.lock().expects_http2 {
             let taken = self.connecting.lock().await;
-            if let Some(exchange) = poll_fn(|cx| Poll::Ready(self.reuse(cx, outgoing))).await {
+            if let Some(exchange) =
+                poll_fn(|cx| Poll::Ready(self.reuse(cx, outgoing, Instant::now()))).await
+            {
                 return Ok(exchange);
             }
             turn = self.state.lock().expects_http2.then_some(taken);

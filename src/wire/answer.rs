@@ -47,17 +47,23 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(format: Format, length: Option<u64>, max_size: u64) -> Result<Self, Failure> {
-        if format == Format::Json && length.is_some_and(|length| length > max_size) {
-            return Err(too_large());
-        }
-        Ok(Self {
+    /// `max_size` applies to a JSON body, and to each event.
+    pub fn new(format: Format, max_size: u64) -> Self {
+        Self {
             events: (format == Format::Events).then(sse::Decoder::default),
             splice: Splice::default(),
             output: Rope::default(),
             size: 0,
             max_size,
-        })
+        }
+    }
+
+    /// Fails a body by its declared length, before any of it is read.
+    pub fn check_length(format: Format, length: Option<u64>, max_size: u64) -> Result<(), Failure> {
+        match format == Format::Json && length.is_some_and(|length| length > max_size) {
+            true => Err(too_large()),
+            false => Ok(()),
+        }
     }
 
     /// Consumes `chunk` up to the end of an event, which it then returns, or else all of it.

@@ -1,10 +1,15 @@
 //! Why a call got no answer from its upstream.
 
 use std::fmt;
+use std::ops::Deref;
 use std::time::Duration;
 
+/// Boxed, so that the call path passes small results around.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct Failure(Box<Facts>);
+
+#[derive(Clone, Debug)]
+pub struct Facts {
     pub kind: Kind,
     /// Completes "The upstream …". Clients see it, so it holds no address and no peer's text.
     pub what: &'static str,
@@ -18,15 +23,16 @@ pub struct Failure {
 }
 
 impl Failure {
+    #[cold]
     pub fn new(kind: Kind, what: &'static str) -> Self {
-        Self {
+        Self(Box::new(Facts {
             kind,
             what,
             detail: None,
             retryable: false,
             retry_after: None,
             is_outage: matches!(kind, Kind::Unavailable | Kind::Timeout | Kind::Protocol),
-        }
+        }))
     }
 
     pub fn unavailable(what: &'static str) -> Self {
@@ -42,23 +48,31 @@ impl Failure {
     }
 
     pub fn because(mut self, detail: impl fmt::Display) -> Self {
-        self.detail = Some(detail.to_string().into());
+        self.0.detail = Some(detail.to_string().into());
         self
     }
 
     pub fn before_running(mut self) -> Self {
-        self.retryable = true;
+        self.0.retryable = true;
         self
     }
 
     pub fn retry_after(mut self, wait: Option<Duration>) -> Self {
-        self.retry_after = wait;
+        self.0.retry_after = wait;
         self
     }
 
     pub fn no_outage(mut self) -> Self {
-        self.is_outage = false;
+        self.0.is_outage = false;
         self
+    }
+}
+
+impl Deref for Failure {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.0
     }
 }
 

@@ -10,15 +10,15 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::rope::Rope;
-use super::scan;
+use super::scan::{self, Fault};
 
 /// Arrays and objects may nest this deep.
-pub const MAX_DEPTH: u16 = 256;
+pub const MAX_DEPTH: usize = 256;
 
 pub struct Reader<'a> {
     text: &'a str,
     at: usize,
-    depth: u16,
+    depth: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -73,29 +73,17 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     fn skip(&mut self) -> Result<(), Error> {
-        match self.peek() {
-            Some(b'"') => self.string(),
-            Some(b'{') => self.skip_object(),
-            Some(b'[') => self.skip_array(),
-            Some(b't') => self.literal(b"true"),
-            Some(b'f') => self.literal(b"false"),
-            Some(b'n') => self.literal(b"null"),
-            _ => self.number(),
-        }
-    }
-
-    #[inline(never)]
-    fn skip_object(&mut self) -> Result<(), Error> {
-        self.sequence(b'{', b'}', |reader| {
-            reader.key()?;
-            reader.skip()
-        })
-        .map(drop)
-    }
-
-    #[inline(never)]
-    fn skip_array(&mut self) -> Result<(), Error> {
-        self.sequence(b'[', b']', Self::skip).map(drop)
+        let rest = self.rest();
+        let size = match rest.first() {
+            Some(b'"') => scan::check_string(rest),
+            Some(b'{' | b'[') => scan::check_container(rest, MAX_DEPTH - self.depth),
+            _ => scan::check_scalar(rest),
+        };
+        self.at += size.map_err(|fault| match fault {
+            Fault::At(offset) => Error::Syntax(self.at + offset),
+            Fault::TooDeep => Error::TooDeep,
+        })?;
+        Ok(())
     }
 
     #[inline(always)]
@@ -130,59 +118,10 @@ impl<'a> Reader<'a> {
             return Err(Error::Syntax(self.at));
         }
         let start = self.at;
-        self.string()?;
+        self.skip()?;
         let key = start..self.at;
         self.expect(b':')?;
         Ok(key)
-    }
-
-    #[inline(always)]
-    fn string(&mut self) -> Result<(), Error> {
-        self.at += 1;
-        self.at += scan::check_string(self.rest()).map_err(|at| Error::Syntax(self.at + at))?;
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn number(&mut self) -> Result<(), Error> {
-        self.at += usize::from(self.byte() == Some(b'-'));
-        match self.byte() {
-            Some(b'0') => self.at += 1,
-            _ => self.digits()?,
-        }
-        if self.byte() == Some(b'.') {
-            self.at += 1;
-            self.digits()?;
-        }
-        if matches!(self.byte(), Some(b'e' | b'E')) {
-            self.at += 1;
-            self.at += usize::from(matches!(self.byte(), Some(b'+' | b'-')));
-            self.digits()?;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn digits(&mut self) -> Result<(), Error> {
-        let count = self
-            .rest()
-            .iter()
-            .take_while(|b| b.is_ascii_digit())
-            .count();
-        self.at += count;
-        match count {
-            0 => Err(Error::Syntax(self.at)),
-            _ => Ok(()),
-        }
-    }
-
-    #[inline(always)]
-    fn literal(&mut self, word: &[u8]) -> Result<(), Error> {
-        if !self.rest().starts_with(word) {
-            return Err(Error::Syntax(self.at));
-        }
-        self.at += word.len();
-        Ok(())
     }
 
     #[inline(always)]
@@ -362,6 +301,25 @@ mod tests {
         #[test]
         fn all_valid_json_passes(text in json_text()) {
             prop_assert_eq!(check(&text), Ok(()));
+        }
+
+        #[test]
+        fn any_run_of_tokens_is_judged_as_serde_does(
+            padding in 0..70usize,
+            tokens in r#"([\[\]{},: ]|"a"|"a":|[-01.eE+]|true|null|false|\[\]|\{\}){0,9}"#,
+        ) {
+            for text in [format!("[{:padding$}{tokens}]", ""), format!("{{{:padding$}{tokens}}}", "")] {
+                let expected = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+                prop_assert_eq!(check(&text).is_ok(), expected, "{}", text);
+            }
+        }
+
+        #[test]
+        fn strings_are_judged_as_serde_does(body in r#"([a-z ]{0,70}|\\{1,5}|["/ntux\n]|\\u[0-9a-g]{4}){0,8}"#) {
+            for text in [format!("\"{body}\""), format!("{{\"{body}\":\"{body}\"}}")] {
+                let expected = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+                prop_assert_eq!(check(&text).is_ok(), expected, "{}", text);
+            }
         }
 
         #[test]

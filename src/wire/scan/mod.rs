@@ -1,0 +1,106 @@
+//! Vector search through JSON text, 64 bytes at a time.
+//!
+//! Each block becomes a few bit masks, one bit to a byte, and plain integer arithmetic on those
+//! finds what is escaped and what lies inside a string. The instruction set is chosen at run time.
+
+mod check;
+mod skip;
+
+use fearless_simd::prelude::*;
+use fearless_simd::u8x64;
+
+pub use self::check::{Fault, check_container, check_scalar, check_string};
+pub use self::skip::Skip;
+
+/// The end of a short string with no escape or control character, as most keys are.
+#[inline(always)]
+fn short_string(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
+    for (index, word) in bytes.as_chunks::<8>().0.iter().take(3).enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let quotes = below(word ^ (ONES * u64::from(b'"')), 1);
+        let others = below(word ^ (ONES * u64::from(b'\\')), 1) | below(word, 0x20);
+        let stops = (quotes | others) & (ONES * 0x80);
+        if stops != 0 {
+            let first = stops.trailing_zeros();
+            return (quotes >> first & 1 == 1).then_some(index * 8 + first as usize / 8 + 1);
+        }
+    }
+    None
+}
+
+struct Block<S: Simd> {
+    /// Padded with spaces after `len`.
+    bytes: u8x64<S>,
+    len: usize,
+}
+
+impl<S: Simd> Block<S> {
+    #[inline(always)]
+    fn load(simd: S, chunk: &[u8]) -> Self {
+        let bytes = match chunk.first_chunk::<BLOCK>() {
+            Some(whole) => u8x64::load_array_ref(simd, whole),
+            None => {
+                let mut padded = [b' '; BLOCK];
+                padded[..chunk.len()].copy_from_slice(chunk);
+                u8x64::load_array(simd, padded)
+            }
+        };
+        Self {
+            bytes,
+            len: chunk.len(),
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, byte: u8) -> u64 {
+        self.bytes.simd_eq(byte).to_bitmask()
+    }
+
+    #[inline(always)]
+    fn controls(&self) -> u64 {
+        self.bytes.simd_lt(0x20).to_bitmask()
+    }
+
+    /// The opening and the closing brackets and braces, which differ in one bit.
+    #[inline(always)]
+    fn brackets(&self) -> (u64, u64) {
+        let folded = self.bytes | 0x20;
+        (
+            folded.simd_eq(b'{').to_bitmask(),
+            folded.simd_eq(b'}').to_bitmask(),
+        )
+    }
+
+    /// The bytes that follow an escaping backslash. `carry` says so of the next block's first.
+    #[inline(always)]
+    fn escaped(&self, carry: &mut bool) -> u64 {
+        const EVEN: u64 = 0x5555_5555_5555_5555;
+        let first = u64::from(*carry);
+        let slashes = self.find(b'\\') & !first;
+        // In a run of backslashes every other one escapes, counting from the run's start.
+        // Adding a run's first bit clears the run, which picks out those that start at odd bits.
+        let odd_starts = slashes & !(slashes << 1) & !EVEN;
+        let odd_runs = slashes & !slashes.wrapping_add(odd_starts);
+        let escaping = slashes & (EVEN ^ odd_runs);
+        *carry = escaping >> (self.len - 1) & 1 == 1;
+        escaping << 1 | first
+    }
+}
+
+/// Sets each bit to the parity of the bits up to it.
+#[inline(always)]
+fn prefix_xor(mut bits: u64) -> u64 {
+    for shift in [1, 2, 4, 8, 16, 32] {
+        bits ^= bits << shift;
+    }
+    bits
+}
+
+#[inline(always)]
+fn all_if(condition: bool) -> u64 {
+    0u64.wrapping_sub(condition.into())
+}
+
+const BLOCK: usize = 64;
