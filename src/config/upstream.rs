@@ -213,8 +213,9 @@ impl Draft {
         });
         table.section("tls", |table| link.tls.update(table));
         table.section("headers", |table| {
-            link.headers
-                .extend(table.entries().iter().filter_map(read_header))
+            for (name, value) in table.entries().iter().filter_map(read_header) {
+                link.headers.insert(name, value);
+            }
         });
         table.section("timeout", |table| {
             table.set(&mut link.connect_timeout, "connect", Field::duration);

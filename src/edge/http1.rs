@@ -1,18 +1,20 @@
 //! A client's HTTP/1 connection. Each message is read with one system call and written with one.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use http::StatusCode;
 use pingora_core::protocols::Stream;
 use tokio::time::Instant;
+use tokio_util::io::poll_read_buf;
 
 use super::worker::Worker;
 use crate::auth::Exposure;
 use crate::gateway::{BodyError, Downstream, Gone, Head, Refusal, Response, Verb};
-use crate::limits::budget::MAX_WINDOW;
+use crate::limits::budget::MIN_WINDOW;
 use crate::net::{self, Alarm, LINGER, Socket};
 use crate::wire::answer::Format;
 use crate::wire::http1::{self, Body, Piece, RequestHead};
@@ -173,16 +175,36 @@ impl Downstream for Connection<'_> {
                 socket.output.push("HTTP/1.1 100 Continue\r\n\r\n");
             }
             ready!(socket.poll_flush(cx)).map_err(|_| BodyError::Gone)?;
-            let limit = body
-                .remaining()
-                .map_or(FIRST_READ, |left| left.min(MAX_WINDOW as u64) as usize);
-            if !matches!(ready!(socket.poll_fill(cx, limit.max(FIRST_READ))), Ok(1..)) {
+            if !matches!(ready!(socket.poll_fill(cx, MIN_WINDOW)), Ok(1..)) {
                 return Poll::Ready(Err(BodyError::Gone));
             }
         }
         socket.release_input();
         self.message.body = None;
         Poll::Ready(Ok(None))
+    }
+
+    fn poll_body_into(
+        &mut self,
+        cx: &mut Context<'_>,
+        into: &mut Vec<u8>,
+    ) -> Poll<Result<Option<Bytes>, BodyError>> {
+        let room = (into.capacity() - into.len()) as u64;
+        if let (Some(socket), Some(body)) = (&mut self.socket, &mut self.message.body)
+            && let Some(left) = body.remaining().filter(|left| (1..=room).contains(left))
+            && socket.input.is_empty()
+            && socket.output.is_empty()
+            && !self.message.expects_continue
+        {
+            let read = poll_read_buf(Pin::new(&mut socket.io), cx, &mut into.limit(left as usize));
+            let count = ready!(read)
+                .ok()
+                .filter(|count| *count > 0)
+                .ok_or(BodyError::Gone)?;
+            *body = Body::sized(left - count as u64);
+            return Poll::Ready(Ok(Some(Bytes::new())));
+        }
+        self.poll_body(cx)
     }
 
     fn start(&mut self, response: Response) {

@@ -1,7 +1,7 @@
 //! Reads a request's body, within its limit, its deadline and the request budget.
 
 use std::future::poll_fn;
-use std::task::{Poll, ready};
+use std::task::Poll;
 
 use bytes::Bytes;
 use http::{StatusCode, header};
@@ -28,7 +28,7 @@ pub async fn read<D: Downstream>(
     let mut first = None;
     match length {
         Some(length) if length > limit as u64 => return Err(too_large(limit)),
-        Some(length) if length <= FREE as u64 => match next(client, deadline).await? {
+        Some(length) if length <= FREE as u64 => match next(client, deadline, None).await? {
             Some(whole) if whole.len() as u64 == length => return Ok(whole),
             piece => first = Some(piece),
         },
@@ -63,7 +63,7 @@ async fn gather<D: Downstream>(
     loop {
         let piece = match first.take() {
             Some(piece) => piece,
-            None => next(client, deadline).await?,
+            None => next(client, deadline, Some(&mut body.bytes)).await?,
         };
         let Some(piece) = piece else {
             return Ok(body.finish(snapshot));
@@ -83,15 +83,23 @@ async fn gather<D: Downstream>(
 async fn next<D: Downstream>(
     client: &mut Client<'_, D>,
     deadline: Instant,
+    mut body: Option<&mut Vec<u8>>,
 ) -> Result<Option<Bytes>, Refusal> {
-    poll_fn(|cx| match client.io.poll_body(cx) {
-        Poll::Ready(piece) => Poll::Ready(piece.map_err(|error| match error {
-            BodyError::Gone => Refusal::invalid("The body was cut short"),
-            BodyError::Malformed(error) => error.into(),
-        })),
-        Poll::Pending => {
-            ready!(client.alarm.poll_until(cx, deadline));
-            Poll::Ready(Err(Refusal::too_slow()))
+    poll_fn(|cx| {
+        let poll = match &mut body {
+            Some(body) => client.io.poll_body_into(cx, body),
+            None => client.io.poll_body(cx),
+        };
+        match poll {
+            Poll::Ready(Ok(piece)) => Poll::Ready(Ok(piece)),
+            Poll::Ready(Err(BodyError::Gone)) => {
+                Poll::Ready(Err(Refusal::invalid("The body was cut short")))
+            }
+            Poll::Ready(Err(BodyError::Malformed(error))) => Poll::Ready(Err(error.into())),
+            Poll::Pending => client
+                .alarm
+                .poll_until(cx, deadline)
+                .map(|()| Err(Refusal::too_slow())),
         }
     })
     .await

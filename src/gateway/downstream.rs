@@ -14,6 +14,17 @@ pub trait Downstream: Send {
     /// The next piece of the request's body, or `None` at its end.
     fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, BodyError>>;
 
+    /// Like [`Downstream::poll_body`], but a transport that can may instead read straight into the
+    /// spare capacity of `body`, and give an empty piece.
+    fn poll_body_into(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: &mut Vec<u8>,
+    ) -> Poll<Result<Option<Bytes>, BodyError>> {
+        let _ = body;
+        self.poll_body(cx)
+    }
+
     /// Queues the response's head.
     fn start(&mut self, response: Response);
 

@@ -146,6 +146,9 @@ impl<'a, 'b> Relay<'a, 'b> {
     /// Sends on what there is of a message that is too long to wait for.
     fn pass_on_part<D: Downstream>(&mut self, client: &mut Client<'_, D>) {
         let is_started = client.is_in_message();
+        if self.length.is_some_and(|length| length > MIN_WINDOW as u64) {
+            self.decoder.relax(&self.flight.rules);
+        }
         if self.decoder.held()
             < if is_started || self.is_dropping {
                 1

@@ -279,6 +279,8 @@ struct Waiter {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
     use futures_util::FutureExt;
     use proptest::prelude::*;
 
@@ -313,16 +315,27 @@ mod tests {
     #[test]
     fn contended_room_goes_by_weight() {
         let [light, heavy] = shares([1, 3]);
-        let held = fill(&light);
-        let queue = |share: &Arc<Share>| {
-            (0..64)
-                .map(|_| share.reserve(MIN_WINDOW))
-                .collect::<Vec<_>>()
-        };
-        let _waiting = (queue(&light), queue(&heavy));
-        drop(held);
+        // Calls of both end in turn, and each is replaced by another of its kind.
+        let mut held: VecDeque<_> = fill(&light)
+            .into_iter()
+            .map(|hold| (&light, hold))
+            .collect();
+        let mut waiting: Vec<_> = [&light, &heavy]
+            .repeat(64)
+            .into_iter()
+            .map(|share| (share, share.reserve(MIN_WINDOW)))
+            .collect();
+        for _ in 0..300 {
+            let (share, _) = held.pop_front().unwrap();
+            waiting.push((share, share.reserve(MIN_WINDOW)));
+            waiting.retain_mut(|(share, reservation)| {
+                let granted = reservation.now_or_never();
+                granted.map(|hold| held.push_back((*share, hold))).is_none()
+            });
+        }
         let windows = |share: &Share| share.used.load(SeqCst) / MIN_WINDOW;
-        assert_eq!((windows(&light), windows(&heavy)), (14, 42));
+        let ratio = windows(&heavy) as f64 / windows(&light) as f64;
+        assert!((2.7..3.3).contains(&ratio), "{ratio}");
     }
 
     proptest! {

@@ -140,13 +140,13 @@ pub enum Error {
 }
 
 /// The keys of one object that weir and the upstream must read alike.
-struct Keys {
-    names: &'static [&'static str],
+struct Keys<const N: usize> {
+    names: &'static [&'static str; N],
     seen: u8,
 }
 
-impl Keys {
-    fn new(names: &'static [&'static str]) -> Self {
+impl<const N: usize> Keys<N> {
+    fn new(names: &'static [&'static str; N]) -> Self {
         Self { names, seen: 0 }
     }
 
@@ -173,6 +173,7 @@ impl Keys {
         Ok(name)
     }
 
+    #[inline(never)]
     fn lookalike(&self, key: &str) -> Option<(usize, &'static str)> {
         let key = json::string(key)?;
         let folded = match key.is_ascii() {
@@ -186,6 +187,7 @@ impl Keys {
 }
 
 /// Reads an object, or the `null` that some clients write for an absent one.
+#[inline(always)]
 fn optional_object<'a>(
     reader: &mut Reader<'a>,
     fault: &'static str,

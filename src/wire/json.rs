@@ -52,6 +52,7 @@ impl<'a> Reader<'a> {
 
     /// Reads an object and returns its text. `member` gets each key, still quoted, and must read
     /// that key's value.
+    #[inline(always)]
     pub fn object<E: From<Error>>(
         &mut self,
         mut member: impl FnMut(&mut Self, &'a str) -> Result<(), E>,
@@ -162,7 +163,7 @@ pub enum Error {
 #[inline]
 pub fn string(value: &str) -> Option<Cow<'_, str>> {
     let inner = value.strip_prefix('"')?.strip_suffix('"')?;
-    match inner.as_bytes().contains(&b'\\') {
+    match inner.bytes().any(|byte| byte == b'\\') {
         false => Some(Cow::Borrowed(inner)),
         true => serde_json::from_str(value).ok().map(Cow::Owned),
     }

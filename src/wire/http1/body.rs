@@ -99,6 +99,7 @@ enum Chunk {
     Data(u64),
     DataLf,
     TrailerStart,
+    TrailerName,
     Trailer,
     TrailerLf,
     LastLf,
@@ -109,6 +110,7 @@ impl Chunk {
     fn after(self, byte: u8) -> Option<Self> {
         let digit = char::from(byte).to_digit(16).map(u64::from);
         let is_text = byte == b'\t' || !byte.is_ascii_control();
+        let is_token = || byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
         Some(match (self, byte) {
             (Self::SizeStart, _) => Self::Size(digit?),
             (Self::Size(size), _) if digit.is_some() => Self::Size(size.checked_mul(16)? + digit?),
@@ -124,7 +126,9 @@ impl Chunk {
             (Self::DataLf, b'\n') => Self::SizeStart,
             (Self::TrailerStart, b'\r') => Self::LastLf,
             (Self::Trailer, b'\r') => Self::TrailerLf,
-            (Self::TrailerStart | Self::Trailer, _) if is_text => Self::Trailer,
+            (Self::TrailerStart | Self::TrailerName, _) if is_token() => Self::TrailerName,
+            (Self::TrailerName, b':') => Self::Trailer,
+            (Self::Trailer, _) if is_text => self,
             (Self::LastLf, b'\n') => Self::Done,
             _ => return None,
         })

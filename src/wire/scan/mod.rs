@@ -14,10 +14,10 @@ pub use self::skip::Skip;
 
 /// The end of a short string with no escape or control character, as most keys are.
 #[inline(always)]
-fn short_string(bytes: &[u8]) -> Option<usize> {
+pub fn short_string(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-    for (index, word) in bytes.as_chunks::<8>().0.iter().take(3).enumerate() {
+    for (index, word) in bytes.as_chunks::<8>().0.iter().take(6).enumerate() {
         let word = u64::from_le_bytes(*word);
         let quotes = below(word ^ (ONES * u64::from(b'"')), 1);
         let others = below(word ^ (ONES * u64::from(b'\\')), 1) | below(word, 0x20);

@@ -3,12 +3,13 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
-use super::{BLOCK, Block, all_if, prefix_xor, short_string};
+use super::{BLOCK, Block, all_if, prefix_xor};
 
 /// Finds the end of one JSON value that may arrive in pieces. It does not validate.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub enum Skip {
     /// A number, `true`, `false` or `null`.
+    #[default]
     Scalar,
     String {
         escaped: bool,
@@ -37,10 +38,9 @@ impl Skip {
             Self::Scalar => bytes
                 .iter()
                 .position(|byte| matches!(byte, b',' | b'}' | b']' | ..=b' ')),
-            Self::String { escaped } => match short_string(bytes) {
-                Some(end) if !*escaped => Some(end),
-                _ => dispatch!(Level::new(), simd => string_end(simd, bytes, escaped)),
-            },
+            Self::String { escaped } => {
+                dispatch!(Level::new(), simd => string_end(simd, bytes, escaped))
+            }
             Self::Container(nesting) => dispatch!(Level::new(), simd => nesting.end(simd, bytes)),
         }
     }

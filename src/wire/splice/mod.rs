@@ -5,6 +5,7 @@
 //! URI. The output is the same for any split of the input.
 
 mod rules;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -12,22 +13,29 @@ use std::mem;
 use std::ops::Range;
 
 use bytes::Bytes;
-use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use self::rules::Place;
 pub use self::rules::{Bridge, Rules};
+pub use self::summary::{Kind, Summary};
 use super::json;
 use super::namespace::Namespace;
 use super::reply::{IDENTITY, code};
 use super::rope::Rope;
-use super::scan::Skip;
+use super::scan::{Skip, short_string};
 
 #[derive(Debug, Default)]
 pub struct Splice {
     state: State,
-    /// The open objects and arrays that are being walked.
-    stack: SmallVec<[Frame; MAX_WALK]>,
+    /// The innermost object or array that is being walked.
+    frame: Frame,
+    /// Nothing has been seen in it yet.
+    is_empty: bool,
+    /// The first `depth` of these enclose it.
+    outer: [Frame; MAX_WALK],
+    depth: u8,
+    /// How far [`State::Skip`] has got.
+    suspended: Skip,
     /// A key or value that began in an earlier piece of input, or that is yet to be edited.
     held: SmallVec<[u8; 32]>,
     summary: Summary,
@@ -45,13 +53,13 @@ impl Splice {
     ) -> Result<(), Malformed> {
         let mut cursor = Cursor {
             input,
+            bytes: &input[..range.end],
             at: range.start,
             copied: range.start,
-            end: range.end,
             out,
         };
-        while let Some(&byte) = cursor.rest().first() {
-            self.step(byte, &mut cursor, rules)?;
+        while cursor.at < range.end {
+            self.advance(&mut cursor, rules)?;
         }
         cursor.copy();
         Ok(())
@@ -65,7 +73,7 @@ impl Splice {
     /// Stops scanning if nothing in the rest of the message can need an edit, and says whether it
     /// did. The caller's framing then vouches for the message's end.
     pub fn relax(&mut self, rules: &Rules) -> bool {
-        let between_edits = !matches!(self.state, State::Skip { then, .. } if then != Then::Pass);
+        let between_edits = !matches!(self.state, State::Skip(then) if then != Then::Pass);
         let id_is_settled = self.summary.id.is_some() || rules.sent_id == rules.client_id;
         if self.summary.kind == Some(Kind::Result)
             && between_edits
@@ -91,40 +99,72 @@ impl Splice {
         }
     }
 
+    /// Takes the states in the order in which an object's member passes through them, so that one
+    /// call usually covers a whole member.
     #[inline(always)]
-    fn step(&mut self, byte: u8, cursor: &mut Cursor<'_>, rules: &Rules) -> Result<(), Malformed> {
-        let is_empty = |frame: &Frame| frame.is_empty;
-        match (self.state, byte) {
-            (State::Relaxed, _) => cursor.at = cursor.end,
-            (State::Skip { skip, then }, _) => self.skip(skip, then, cursor.at, cursor, rules)?,
-            (_, b' ' | b'\n' | b'\r' | b'\t') => cursor.at += 1,
-            (State::Key, b'"') => {
+    fn advance(&mut self, cursor: &mut Cursor<'_>, rules: &Rules) -> Result<(), Malformed> {
+        match self.state {
+            State::Relaxed => cursor.at = cursor.bytes.len(),
+            State::Skip(then) => self.skip(self.suspended, then, cursor.at, cursor, rules)?,
+            State::Done if cursor.token().is_some() => return Err(Malformed),
+            _ => {}
+        }
+        while let State::Next = self.state
+            && let Some(byte) = cursor.token()
+        {
+            if byte == b',' {
                 cursor.at += 1;
-                self.skip(Skip::after(byte), Then::Key, cursor.at - 1, cursor, rules)?;
-            }
-            (State::Colon(place), b':') => {
-                cursor.at += 1;
-                self.state = State::Value(place);
-            }
-            (State::Next, b',') => {
-                cursor.at += 1;
-                self.state = self.stack.last().ok_or(Malformed)?.expects();
-            }
-            (State::Next, b'}' | b']') => self.close(byte, cursor, rules)?,
-            (State::Key | State::Value(_), b'}' | b']')
-                if self.stack.last().is_some_and(is_empty) =>
-            {
+                self.is_empty = false;
+                self.state = self.frame.expects();
+            } else {
                 self.close(byte, cursor, rules)?;
             }
-            (State::Value(place), b'"' | b'{' | b'[' | b'-' | b'0'..=b'9' | b't' | b'f' | b'n') => {
-                self.begin(place, byte, cursor, rules)?;
+        }
+        if let State::Key = self.state
+            && let Some(byte) = cursor.token()
+        {
+            match byte {
+                b'"' => self.key(cursor, rules)?,
+                _ if self.is_empty => self.close(byte, cursor, rules)?,
+                _ => return Err(Malformed),
             }
-            _ => return Err(Malformed),
+        }
+        if let State::Colon(place) = self.state
+            && let Some(byte) = cursor.token()
+        {
+            (byte == b':').then_some(()).ok_or(Malformed)?;
+            cursor.at += 1;
+            self.state = State::Value(place);
+        }
+        if let State::Value(place) = self.state
+            && let Some(byte) = cursor.token()
+        {
+            match byte {
+                b'"' | b'{' | b'[' | b'-' | b'0'..=b'9' | b't' | b'f' | b'n' => {
+                    self.begin(place, byte, cursor, rules)?
+                }
+                b']' if self.is_empty => self.close(byte, cursor, rules)?,
+                _ => return Err(Malformed),
+            }
         }
         Ok(())
     }
 
+    #[inline(always)]
+    fn key(&mut self, cursor: &mut Cursor<'_>, rules: &Rules) -> Result<(), Malformed> {
+        self.is_empty = false;
+        cursor.at += 1;
+        let rest = cursor.rest();
+        let Some(end) = short_string(rest) else {
+            return self.skip(Skip::after(b'"'), Then::Key, cursor.at - 1, cursor, rules);
+        };
+        cursor.at += end;
+        self.state = State::Colon(self.frame.place.child(&rest[..end - 1], rules));
+        Ok(())
+    }
+
     /// Starts the value at `place`, whose first byte is `first`.
+    #[inline(always)]
     fn begin(
         &mut self,
         place: Place,
@@ -132,9 +172,7 @@ impl Splice {
         cursor: &mut Cursor<'_>,
         rules: &Rules,
     ) -> Result<(), Malformed> {
-        if let Some(parent) = self.stack.last_mut() {
-            parent.is_empty = false;
-        }
+        self.is_empty = false;
         match place {
             Place::Message if first != b'{' => return Err(Malformed),
             // JSON-RPC 1.0 habits survive as a null beside the real member.
@@ -146,15 +184,14 @@ impl Splice {
             Place::CacheScope => self.era_fields.cache_scope = true,
             _ => {}
         }
-        if place.is_entered_by(first) && self.stack.len() < MAX_WALK {
-            let frame = Frame {
-                place,
-                is_array: first == b'[',
-                is_empty: true,
-            };
+        if place.is_entered_by(first)
+            && let Some(slot) = self.outer.get_mut(usize::from(self.depth))
+        {
+            let is_array = first == b'[';
+            *slot = mem::replace(&mut self.frame, Frame { place, is_array });
+            (self.depth, self.is_empty) = (self.depth + 1, true);
             cursor.at += 1;
-            self.state = frame.expects();
-            self.stack.push(frame);
+            self.state = self.frame.expects();
             return Ok(());
         }
 
@@ -178,11 +215,18 @@ impl Splice {
             cursor.copy();
         }
         cursor.at += 1;
+        if (then, first) == (Then::Pass, b'"')
+            && let Some(end) = short_string(cursor.rest())
+        {
+            cursor.at += end;
+            self.state = State::Next;
+            return Ok(());
+        }
         self.skip(Skip::after(first), then, cursor.at - 1, cursor, rules)
     }
 
     /// Moves through a key or value, of which this input holds the part from `start` on.
-    #[inline(always)]
+    #[inline(never)]
     fn skip(
         &mut self,
         mut skip: Skip,
@@ -192,16 +236,15 @@ impl Splice {
         rules: &Rules,
     ) -> Result<(), Malformed> {
         let end = skip.end(cursor.rest());
-        cursor.at = end.map_or(cursor.end, |end| cursor.at + end);
-        let part = &cursor.input[start..cursor.at];
+        cursor.at = end.map_or(cursor.bytes.len(), |end| cursor.at + end);
+        let part = &cursor.bytes[start..cursor.at];
         match then {
             Then::Pass => {}
-            Then::Key if end.is_some() && self.held.is_empty() => return self.enter(part, rules),
             Then::Key => {
                 self.hold(part, Place::MAX_KEY + 1);
                 if end.is_some() {
-                    let key = mem::take(&mut self.held);
-                    return self.enter(&key, rules);
+                    self.state = State::Colon(self.held_key(rules));
+                    return Ok(());
                 }
             }
             Then::Drop => cursor.copied = cursor.at,
@@ -227,8 +270,9 @@ impl Splice {
         }
         self.state = match end {
             Some(_) => State::Next,
-            None => State::Skip { skip, then },
+            None => State::Skip(then),
         };
+        self.suspended = skip;
         Ok(())
     }
 
@@ -239,20 +283,16 @@ impl Splice {
         count
     }
 
-    #[inline(always)]
-    fn enter(&mut self, quoted: &[u8], rules: &Rules) -> Result<(), Malformed> {
-        let parent = self.stack.last_mut().ok_or(Malformed)?;
-        parent.is_empty = false;
-        let place = match quoted {
-            _ if quoted.len() > Place::MAX_KEY => Place::Other,
-            [_, key @ .., _] if !key.contains(&b'\\') => parent.place.child(key, rules),
-            _ => match serde_json::from_slice::<String>(quoted) {
-                Ok(key) => parent.place.child(key.as_bytes(), rules),
-                Err(_) => Place::Other,
-            },
-        };
-        self.state = State::Colon(place);
-        Ok(())
+    /// Where the held key leads. It is long, has escapes, or came in pieces.
+    fn held_key(&mut self, rules: &Rules) -> Place {
+        let held = mem::take(&mut self.held);
+        let key = str::from_utf8(&held)
+            .ok()
+            .filter(|_| held.len() <= Place::MAX_KEY)
+            .and_then(json::string);
+        key.map_or(Place::Other, |key| {
+            self.frame.place.child(key.as_bytes(), rules)
+        })
     }
 
     /// Notes the held id, method or error code, and writes what stands in its place.
@@ -296,15 +336,15 @@ impl Splice {
     }
 
     fn close(&mut self, byte: u8, cursor: &mut Cursor<'_>, rules: &Rules) -> Result<(), Malformed> {
-        let frame = self.stack.pop().ok_or(Malformed)?;
-        if frame.is_array != (byte == b']') {
+        let frame = self.frame;
+        if self.depth == 0 || byte != if frame.is_array { b']' } else { b'}' } {
             return Err(Malformed);
         }
         match (frame.place, rules.bridge) {
             (Place::Result, Bridge::ToModern { cacheable }) => {
                 let missing = self.era_fields.missing(cacheable);
                 for (index, member) in missing.enumerate() {
-                    cursor.insert(&member[usize::from(index == 0 && frame.is_empty)..]);
+                    cursor.insert(&member[usize::from(index == 0 && self.is_empty)..]);
                 }
             }
             // Servers leave the id out of an error that they raise before they parse the request.
@@ -317,9 +357,12 @@ impl Splice {
             _ => {}
         }
         cursor.at += 1;
-        self.state = match self.stack.is_empty() {
-            true => State::Done,
-            false => State::Next,
+        (self.depth, self.is_empty) = (self.depth - 1, false);
+        self.frame = self.outer[usize::from(self.depth)];
+        self.state = if self.depth == 0 {
+            State::Done
+        } else {
+            State::Next
         };
         Ok(())
     }
@@ -328,67 +371,6 @@ impl Splice {
 /// The input is not a JSON-RPC message.
 #[derive(Debug, PartialEq)]
 pub struct Malformed;
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Summary {
-    pub kind: Option<Kind>,
-    /// The id as the upstream wrote it.
-    pub id: Option<CompactString>,
-    /// An error's code as the upstream wrote it.
-    pub code: Option<i32>,
-}
-
-impl Summary {
-    /// Whether this is the result of some other request. An error may have any id: servers make
-    /// one up when they refuse a request unread.
-    pub fn is_misaddressed(&self, rules: &Rules) -> bool {
-        let differs = |id: &CompactString| {
-            // Some servers give every id back as a string, or every number as a float.
-            let bare = |id| str::trim_matches(id, '"').trim_end_matches(".0");
-            *id != rules.sent_id && bare(id) != bare(&rules.sent_id)
-        };
-        self.kind == Some(Kind::Result) && self.id.as_ref().is_some_and(differs)
-    }
-
-    fn classify(&mut self, kind: Kind) -> Result<(), Malformed> {
-        match self.kind.replace(kind) {
-            None => Ok(()),
-            Some(_) => Err(Malformed),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Result,
-    Error,
-    Ping,
-    /// Any other request from the server.
-    Request,
-    Log,
-    ListChanged,
-    /// A notification about the upstream session, which means nothing to the client.
-    SessionNotice,
-    /// Progress, or a notification that weir does not know.
-    Notification,
-}
-
-impl Kind {
-    pub fn is_response(self) -> bool {
-        matches!(self, Self::Result | Self::Error)
-    }
-
-    fn of(method: &str) -> Self {
-        match method.strip_prefix("notifications/") {
-            None if method == "ping" => Self::Ping,
-            None => Self::Request,
-            Some("message") => Self::Log,
-            Some("cancelled" | "resources/updated" | "elicitation/complete") => Self::SessionNotice,
-            Some(name) if name.ends_with("/list_changed") => Self::ListChanged,
-            Some(_) => Self::Notification,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 enum State {
@@ -400,10 +382,7 @@ enum State {
     /// Before a comma or a closing bracket.
     Next,
     /// Inside a key or value that the last input cut short.
-    Skip {
-        skip: Skip,
-        then: Then,
-    },
+    Skip(Then),
     Done,
     Relaxed,
 }
@@ -426,11 +405,10 @@ enum Then {
     Uri,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Frame {
     place: Place,
     is_array: bool,
-    is_empty: bool,
 }
 
 impl Frame {
@@ -465,15 +443,27 @@ impl EraFields {
 /// A position in one piece of input. Bytes in `copied..at` are owed to `out` unchanged.
 struct Cursor<'a> {
     input: &'a Bytes,
+    /// The input, up to the end of the piece.
+    bytes: &'a [u8],
     at: usize,
     copied: usize,
-    end: usize,
     out: &'a mut Rope,
 }
 
 impl<'a> Cursor<'a> {
     fn rest(&self) -> &'a [u8] {
-        &self.input[self.at..self.end]
+        &self.bytes[self.at..]
+    }
+
+    /// Moves to the next byte that is not white space.
+    #[inline(always)]
+    fn token(&mut self) -> Option<u8> {
+        loop {
+            match *self.bytes.get(self.at)? {
+                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
     }
 
     fn copy(&mut self) {

@@ -45,7 +45,7 @@ pub enum Bridge {
 }
 
 /// A position in a message. The scanner skips whatever lies at [`Place::Other`].
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Place {
     Message,
     Id,
@@ -66,6 +66,7 @@ pub(super) enum Place {
     Linked,
     PromptMessages,
     Uri,
+    #[default]
     Other,
 }
 

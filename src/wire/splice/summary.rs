@@ -1,0 +1,66 @@
+//! What kind of message went by.
+
+use compact_str::CompactString;
+
+use super::{Malformed, Rules};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Summary {
+    pub kind: Option<Kind>,
+    /// The id as the upstream wrote it.
+    pub id: Option<CompactString>,
+    /// An error's code as the upstream wrote it.
+    pub code: Option<i32>,
+}
+
+impl Summary {
+    /// Whether this is the result of some other request. An error may have any id: servers make
+    /// one up when they refuse a request unread.
+    pub fn is_misaddressed(&self, rules: &Rules) -> bool {
+        let differs = |id: &CompactString| {
+            // Some servers give every id back as a string, or every number as a float.
+            let bare = |id| str::trim_matches(id, '"').trim_end_matches(".0");
+            *id != rules.sent_id && bare(id) != bare(&rules.sent_id)
+        };
+        self.kind == Some(Kind::Result) && self.id.as_ref().is_some_and(differs)
+    }
+
+    pub(super) fn classify(&mut self, kind: Kind) -> Result<(), Malformed> {
+        match self.kind.replace(kind) {
+            None => Ok(()),
+            Some(_) => Err(Malformed),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Result,
+    Error,
+    Ping,
+    /// Any other request from the server.
+    Request,
+    Log,
+    ListChanged,
+    /// A notification about the upstream session, which means nothing to the client.
+    SessionNotice,
+    /// Progress, or a notification that weir does not know.
+    Notification,
+}
+
+impl Kind {
+    pub fn is_response(self) -> bool {
+        matches!(self, Self::Result | Self::Error)
+    }
+
+    pub(super) fn of(method: &str) -> Self {
+        match method.strip_prefix("notifications/") {
+            None if method == "ping" => Self::Ping,
+            None => Self::Request,
+            Some("message") => Self::Log,
+            Some("cancelled" | "resources/updated" | "elicitation/complete") => Self::SessionNotice,
+            Some(name) if name.ends_with("/list_changed") => Self::ListChanged,
+            Some(_) => Self::Notification,
+        }
+    }
+}
