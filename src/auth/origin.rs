@@ -32,45 +32,45 @@ impl Origins {
                 let authority = origin
                     .strip_prefix(b"http://")
                     .or_else(|| origin.strip_prefix(b"https://"));
-                exposure == Exposure::Loopback
-                    && authority.and_then(host_of).is_some_and(is_loopback)
+                exposure == Exposure::Loopback && authority.map(host_of).is_some_and(is_loopback)
             }
         }
     }
 
     #[inline]
     pub fn permits_host(&self, authority: &[u8], exposure: Exposure) -> bool {
-        let is_listed = |host: &str| {
+        let host = host_of(authority);
+        let is_listed = || {
             self.hosts
                 .iter()
-                .any(|known| known.eq_ignore_ascii_case(host))
+                .any(|known| known.as_bytes().eq_ignore_ascii_case(host))
         };
-        exposure == Exposure::Other
-            || host_of(authority).is_some_and(|host| is_loopback(host) || is_listed(host))
+        exposure == Exposure::Other || is_loopback(host) || is_listed()
     }
 }
 
-fn host_of(authority: &[u8]) -> Option<&str> {
+fn host_of(authority: &[u8]) -> &[u8] {
     let port = authority
         .iter()
         .rev()
         .take_while(|byte| byte.is_ascii_digit())
         .count();
-    let host = authority[..authority.len() - port]
+    authority[..authority.len() - port]
         .strip_suffix(b":")
-        .unwrap_or(authority);
-    str::from_utf8(host).ok()
+        .unwrap_or(authority)
 }
 
-fn is_loopback(host: &str) -> bool {
+fn is_loopback(host: &[u8]) -> bool {
     let address = || {
-        host.trim_start_matches('[')
-            .trim_end_matches(']')
+        str::from_utf8(host)
+            .ok()?
+            .trim_matches(['[', ']'])
             .parse::<IpAddr>()
+            .ok()
     };
-    host == "127.0.0.1"
-        || host.eq_ignore_ascii_case("localhost")
-        || address().is_ok_and(|ip| ip.is_loopback())
+    host == b"127.0.0.1"
+        || host.eq_ignore_ascii_case(b"localhost")
+        || address().is_some_and(|ip| ip.is_loopback())
 }
 
 #[cfg(test)]

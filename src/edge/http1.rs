@@ -84,6 +84,7 @@ impl<'a> Connection<'a> {
     }
 
     /// For a request whose end is unknown.
+    #[cold]
     fn refuse(&mut self, refusal: Refusal) {
         self.message = Message {
             body: Some(Body::until_close()),

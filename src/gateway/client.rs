@@ -309,6 +309,7 @@ impl<'a, D: Downstream> Client<'a, D> {
         self.orphan.is_some()
     }
 
+    #[cold]
     fn leave(&mut self) {
         if std::mem::replace(&mut self.state, State::Left) != State::Left {
             self.io.abort();

@@ -62,6 +62,7 @@ impl<'a> Flight<'a> {
     }
 
     /// Tells the upstream, its breaker, the log and the client.
+    #[cold]
     pub fn abandon<D: Downstream>(&mut self, stop: Stop, client: &mut Client<'_, D>) {
         let failure = match stop {
             Stop::Failed(failure) => failure,

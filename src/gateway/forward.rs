@@ -149,6 +149,7 @@ fn missing_subject(kind: Kind) -> Refusal {
     })
 }
 
+#[cold]
 fn refuse(request: &Request<'_>, miss: Miss, kind: Kind, name: &str) -> Refusal {
     let name = excerpt(name);
     match (miss, kind) {

@@ -2,6 +2,7 @@
 
 use http::{HeaderName, HeaderValue};
 
+use crate::wire::http1::is_named;
 use crate::wire::mirror::{PARAM_PREFIX, ParamHeaders};
 
 #[derive(Default)]
@@ -28,20 +29,25 @@ pub struct Head<'a> {
 impl<'a> Head<'a> {
     #[inline]
     pub fn note(&mut self, name: &str, value: &'a [u8]) {
-        let is = |known: &str| name.eq_ignore_ascii_case(known);
         let (slot, repeated) = match name.len() {
-            4 if is("host") => (&mut self.host, &mut self.repeats.other),
-            6 if is("origin") => (&mut self.origin, &mut self.repeats.other),
-            6 if is("accept") => return self.accept.note(value),
-            8 if is("mcp-name") => (&mut self.name, &mut self.repeats.mirror),
-            10 if is("mcp-method") => (&mut self.method, &mut self.repeats.mirror),
-            12 if is("content-type") => (&mut self.content_type, &mut self.repeats.other),
-            13 if is("authorization") => (&mut self.authorization, &mut self.repeats.other),
-            14 if is("mcp-session-id") => (&mut self.session, &mut self.repeats.other),
-            16 if is("content-encoding") => {
+            4 if is_named(name, b"host") => (&mut self.host, &mut self.repeats.other),
+            6 if is_named(name, b"origin") => (&mut self.origin, &mut self.repeats.other),
+            6 if is_named(name, b"accept") => return self.accept.note(value),
+            8 if is_named(name, b"mcp-name") => (&mut self.name, &mut self.repeats.mirror),
+            10 if is_named(name, b"mcp-method") => (&mut self.method, &mut self.repeats.mirror),
+            12 if is_named(name, b"content-type") => {
+                (&mut self.content_type, &mut self.repeats.other)
+            }
+            13 if is_named(name, b"authorization") => {
+                (&mut self.authorization, &mut self.repeats.other)
+            }
+            14 if is_named(name, b"mcp-session-id") => (&mut self.session, &mut self.repeats.other),
+            16 if is_named(name, b"content-encoding") => {
                 return self.is_encoded |= !value.eq_ignore_ascii_case(b"identity");
             }
-            20 if is("mcp-protocol-version") => (&mut self.version, &mut self.repeats.mirror),
+            20 if is_named(name, b"mcp-protocol-version") => {
+                (&mut self.version, &mut self.repeats.mirror)
+            }
             _ => return self.note_param(name, value),
         };
         *repeated |= slot.replace(value).is_some();

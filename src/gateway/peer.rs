@@ -128,6 +128,7 @@ fn check_legacy(head: &Head<'_>, admitted: &Admitted<'_>) -> Result<(), Refusal>
     admitted.check_session()
 }
 
+#[cold]
 fn missing_meta(key: &str) -> Refusal {
     Refusal::new(
         StatusCode::BAD_REQUEST,

@@ -37,6 +37,7 @@ pub struct CallLabel<'a> {
 }
 
 impl Refusal {
+    #[cold]
     pub fn new(status: StatusCode, code: i32, text: impl Into<Cow<'static, str>>) -> Self {
         Self(Box::new(Inner {
             status,
@@ -49,10 +50,12 @@ impl Refusal {
     }
 
     /// For a fault at the level of HTTP.
+    #[cold]
     pub fn http(status: StatusCode, text: impl Into<Cow<'static, str>>) -> Self {
         Self::new(status, code::INVALID_REQUEST, text)
     }
 
+    #[cold]
     pub fn invalid(text: impl Into<Cow<'static, str>>) -> Self {
         Self::http(StatusCode::BAD_REQUEST, text)
     }
@@ -64,15 +67,18 @@ impl Refusal {
         )
     }
 
+    #[cold]
     pub(super) fn bad_params(text: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::OK, code::INVALID_PARAMS, text)
     }
 
+    #[cold]
     pub(super) fn header_mismatch(header: &str) -> Self {
         let text = format!("The {header} header is missing, repeated, or does not match the body");
         Self::new(StatusCode::BAD_REQUEST, code::HEADER_MISMATCH, text)
     }
 
+    #[cold]
     pub(super) fn unsupported_version(requested: &str) -> Self {
         let supported = Revision::ALL.map(Revision::as_str);
         Self::new(
@@ -84,6 +90,7 @@ impl Refusal {
     }
 
     /// A call that got no answer from its upstream. It is logged under the request id in its text.
+    #[cold]
     pub(super) fn failed(failure: &Failure, source: &Source, label: &CallLabel<'_>) -> Self {
         let (upstream, kind) = (source.name(), failure.kind.as_str());
         let request_id = format!("{:016x}", fastrand::u64(..));
@@ -132,11 +139,13 @@ impl Refusal {
     }
 
     /// `id` is JSON text.
+    #[cold]
     pub(super) fn for_request(mut self, id: &str) -> Self {
         self.0.id = id.into();
         self
     }
 
+    #[cold]
     pub(super) fn send<D: Downstream>(self, client: &mut Client<'_, D>) {
         let (response, message) = self.into_response();
         client.respond_with(response.status, response.header, message);
@@ -163,6 +172,7 @@ impl Refusal {
 }
 
 impl From<envelope::Error> for Refusal {
+    #[cold]
     fn from(error: envelope::Error) -> Self {
         let (code, heading) = match error {
             envelope::Error::NotUtf8 | envelope::Error::Json(json::Error::Syntax(_)) => {
@@ -175,6 +185,7 @@ impl From<envelope::Error> for Refusal {
 }
 
 impl From<http1::Error> for Refusal {
+    #[cold]
     fn from(error: http1::Error) -> Self {
         let status = match error {
             http1::Error::TooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
@@ -185,6 +196,7 @@ impl From<http1::Error> for Refusal {
 }
 
 impl From<Denial> for Refusal {
+    #[cold]
     fn from(denial: Denial) -> Self {
         let (text, challenge) = match denial {
             Denial::NoToken => ("Send a token in the header Authorization: Bearer", "Bearer"),

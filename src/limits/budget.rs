@@ -22,7 +22,7 @@ use crate::telemetry::Throttle;
 /// What a call reads at a time at first, and whenever the budget is tight.
 pub const MIN_WINDOW: usize = 32 * 1024;
 /// What it reads at a time once its client has shown that it keeps up.
-pub const MAX_WINDOW: usize = 256 * 1024;
+pub const MAX_WINDOW: usize = 512 * 1024;
 
 pub struct Budget {
     name: &'static str,
@@ -65,6 +65,7 @@ impl Budget {
     }
 
     /// Hands out free room to those who wait for it.
+    #[cold]
     fn grant(&self) {
         let mut granted = Vec::new();
         let mut queue = self.queue.lock();
@@ -116,6 +117,7 @@ impl Share {
     }
 
     /// Queues for `bytes`, which are granted in one step.
+    #[cold]
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Reservation {
         let (grant, granted) = oneshot::channel();
         let mut queue = self.budget.queue.lock();

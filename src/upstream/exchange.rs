@@ -12,6 +12,7 @@ use crate::limits::budget::MIN_WINDOW;
 use crate::limits::meter::Meter;
 use crate::wire::answer::Format;
 use crate::wire::failure::Failure;
+use crate::wire::http1::{decimal, is_named};
 use crate::wire::revision::Revision;
 use crate::wire::rope::Rope;
 
@@ -59,16 +60,17 @@ pub struct Head {
 }
 
 impl Head {
+    #[inline]
     pub fn note(&mut self, name: &str, value: &[u8], wants_session: bool) {
-        if name.eq_ignore_ascii_case("content-type") {
+        if is_named(name, b"content-type") {
             self.format = Format::parse(value);
-        } else if wants_session && name.eq_ignore_ascii_case("mcp-session-id") {
+        } else if wants_session && is_named(name, b"mcp-session-id") {
             self.session = HeaderValue::from_bytes(value)
                 .ok()
                 .filter(|id| !id.is_empty())
                 .map(Box::new);
-        } else if name.eq_ignore_ascii_case("retry-after") {
-            self.retry_after = crate::wire::http1::decimal(value).map(Duration::from_secs);
+        } else if is_named(name, b"retry-after") {
+            self.retry_after = decimal(value).map(Duration::from_secs);
         }
     }
 }
@@ -164,6 +166,7 @@ impl Exchange {
     }
 }
 
+#[cold]
 pub fn connection_lost(error: impl std::fmt::Display) -> Failure {
     Failure::unavailable("dropped the connection").because(error)
 }

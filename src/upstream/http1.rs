@@ -183,6 +183,7 @@ impl Exchange {
     }
 }
 
+#[cold]
 fn not_http(error: http1::Error) -> Failure {
     Failure::protocol("sent a reply that is not valid HTTP").because(error)
 }

@@ -6,6 +6,7 @@ use crate::wire::json;
 use crate::wire::reply::code;
 
 /// The failure that a status stands for, whatever its body. `None` if the body may explain it.
+#[cold]
 pub fn failure(head: &Head) -> Option<Failure> {
     let failure = match head.status {
         401 | 403 => Failure::unavailable("refused weir's credentials")

@@ -19,6 +19,9 @@ pub enum Format {
 impl Format {
     /// From a `Content-Type`.
     pub fn parse(content_type: &[u8]) -> Option<Self> {
+        if content_type == Self::Json.as_str().as_bytes() {
+            return Some(Self::Json);
+        }
         let essence = content_type
             .split(|byte| *byte == b';')
             .next()?

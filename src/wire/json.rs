@@ -42,7 +42,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Checks the next value and returns its text.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Result<&'a str, Error> {
         self.peek();
         let start = self.at;

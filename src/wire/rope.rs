@@ -148,7 +148,7 @@ impl From<&str> for Rope {
 
 /// Below this, a copy costs less than another entry in a vectored write.
 const SHARE_FROM: usize = 2048;
-const FIRST_CAPACITY: usize = 1024;
+const FIRST_CAPACITY: usize = 640;
 
 #[cfg(test)]
 mod tests {

@@ -1,6 +1,6 @@
 use std::mem::MaybeUninit;
 
-use super::{Body, Error, MAX_HEAD, decimal};
+use super::{Body, Error, MAX_HEAD, decimal, is_named};
 
 pub struct RequestHead<'a> {
     pub method: &'a str,
@@ -36,11 +36,11 @@ impl<'a> RequestHead<'a> {
         let mut framing = Framing::new(request.version);
         let (mut host, mut expects_continue) = (None, false);
         for &httparse::Header { name, value } in &*request.headers {
-            if name.eq_ignore_ascii_case("host") {
+            if is_named(name, b"host") {
                 if host.replace(value).is_some() {
                     return Err(Error::Malformed("Host appears twice"));
                 }
-            } else if name.eq_ignore_ascii_case("expect") {
+            } else if is_named(name, b"expect") {
                 expects_continue = value.eq_ignore_ascii_case(b"100-continue");
             } else if !framing.note(name, value)? {
                 header(name, value);
@@ -133,20 +133,20 @@ impl Framing {
     /// Takes note of a header. Returns whether it was one about framing.
     #[inline(always)]
     fn note(&mut self, name: &str, value: &[u8]) -> Result<bool, Error> {
-        if name.eq_ignore_ascii_case("content-length") {
+        if is_named(name, b"content-length") {
             let length = decimal(value).filter(|length| *length < 1 << 62);
             let length = length.ok_or(Error::Malformed("Content-Length is not a number"))?;
             if self.length.replace(length).is_some() {
                 return Err(Error::Malformed("Content-Length appears twice"));
             }
-        } else if name.eq_ignore_ascii_case("transfer-encoding") {
+        } else if is_named(name, b"transfer-encoding") {
             if self.chunked || !value.eq_ignore_ascii_case(b"chunked") {
                 return Err(Error::Malformed(
                     "the only Transfer-Encoding allowed is chunked",
                 ));
             }
             self.chunked = true;
-        } else if name.eq_ignore_ascii_case("connection") {
+        } else if is_named(name, b"connection") {
             for option in value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii) {
                 self.close |= option.eq_ignore_ascii_case(b"close");
                 self.keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");

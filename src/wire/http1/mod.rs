@@ -43,6 +43,15 @@ pub fn push_chunk(out: &mut Rope, data: &Rope, is_last: bool) {
     }
 }
 
+/// Whether `name`, which is a valid header name, is `known` in any letter case.
+///
+/// `known` has only lower-case letters and dashes. Of the bytes that a name may hold, only their
+/// upper-case forms differ from those in the case bit alone, so whole words can be compared.
+#[inline(always)]
+pub fn is_named<const N: usize>(name: &str, known: &[u8; N]) -> bool {
+    <[u8; N]>::try_from(name.as_bytes()).is_ok_and(|name| name.map(|byte| byte | 0x20) == *known)
+}
+
 /// Digits only: `str::parse` would take a sign.
 pub fn decimal(digits: &[u8]) -> Option<u64> {
     let value = digits.iter().try_fold(0u64, |value, byte| {

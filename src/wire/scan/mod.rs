@@ -7,7 +7,7 @@ mod check;
 mod skip;
 
 use fearless_simd::prelude::*;
-use fearless_simd::u8x64;
+use fearless_simd::{Level, dispatch, u8x16, u8x64};
 
 pub use self::check::{Fault, check_container, check_scalar, check_string};
 pub use self::skip::Skip;
@@ -15,16 +15,23 @@ pub use self::skip::Skip;
 /// The end of a short string with no escape or control character, as most keys are.
 #[inline(always)]
 pub fn short_string(bytes: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-    for (index, word) in bytes.as_chunks::<8>().0.iter().take(6).enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let quotes = below(word ^ (ONES * u64::from(b'"')), 1);
-        let others = below(word ^ (ONES * u64::from(b'\\')), 1) | below(word, 0x20);
-        let stops = (quotes | others) & (ONES * 0x80);
-        if stops != 0 {
-            let first = stops.trailing_zeros();
-            return (quotes >> first & 1 == 1).then_some(index * 8 + first as usize / 8 + 1);
+    // The baseline needs no detection, so this is inlined.
+    let stop = dispatch!(Level::baseline(), simd => first_special(simd, bytes))?;
+    (bytes[stop] == b'"').then_some(stop + 1)
+}
+
+#[inline(always)]
+fn first_special<S: Simd>(simd: S, bytes: &[u8]) -> Option<usize> {
+    for at in [0, 16, 32, 48] {
+        let Some(chunk) = bytes[at..].first_chunk() else {
+            let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..0x20);
+            return Some(at + bytes[at..].iter().position(is_special)?);
+        };
+        let chunk = u8x16::load_array_ref(simd, chunk);
+        let specials =
+            (chunk.simd_eq(b'"') | chunk.simd_eq(b'\\') | chunk.simd_lt(0x20)).to_bitmask();
+        if specials != 0 {
+            return Some(at + specials.trailing_zeros() as usize);
         }
     }
     None

@@ -284,6 +284,7 @@ impl Splice {
     }
 
     /// Where the held key leads. It is long, has escapes, or came in pieces.
+    #[cold]
     fn held_key(&mut self, rules: &Rules) -> Place {
         let held = mem::take(&mut self.held);
         let key = str::from_utf8(&held)
