@@ -43,6 +43,7 @@ lint: lint-locks lint-shell lint-python lint-typescript lint-rust
 
 lint-rust: $(TOOLS)/cmake/.$(CMAKE_VERSION) | need-rust-linters
 	$(CARGO) fmt --all --check
+	rustfmt --edition 2024 --check fuzz/targets/*.rs
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 
 # Each driver is type-checked against the SDK that it drives.

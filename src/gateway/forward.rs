@@ -97,6 +97,7 @@ async fn send<D: Downstream>(
         name: name.as_deref(),
         params: params.as_deref().map_or(&[], |params| params),
         body: bridge::body(request, subject, target, era, &flight.rules),
+        last_event_id: None,
     };
     Ok(client
         .watch(deadline, pin!(flight.call.send(&outgoing)))

@@ -2,6 +2,7 @@
 //! read again. That is all the backpressure there is.
 
 use std::future::poll_fn;
+use std::pin::pin;
 
 use http::StatusCode;
 use tokio::time::Instant;
@@ -12,7 +13,7 @@ use super::flight::{Flight, Stop};
 use crate::limits::budget::MIN_WINDOW;
 use crate::upstream::{Event, Reply};
 use crate::wire::answer::{Decoder, Format};
-use crate::wire::failure::Failure;
+use crate::wire::failure::{self, Failure};
 use crate::wire::reply::code;
 use crate::wire::revision::Era;
 use crate::wire::splice::{Kind, Summary};
@@ -26,9 +27,15 @@ pub async fn run<D: Downstream>(flight: &mut Flight<'_>, reply: Reply, client: &
         Err(failure) => flight.abandon(failure.into(), client),
         Ok(()) => {
             let mut relay = Relay::new(flight, reply);
-            match relay.stream(client).await {
-                Ok(response) => relay.respond(&response, client),
-                Err(stop) => relay.flight.abandon(stop, client),
+            loop {
+                match relay.stream(client).await {
+                    Ok(response) => break relay.respond(&response, client),
+                    Err(stop) => {
+                        if let Err(stop) = Box::pin(relay.resume(stop, client)).await {
+                            break relay.flight.abandon(stop, client);
+                        }
+                    }
+                }
             }
         }
     }
@@ -83,6 +90,30 @@ impl<'a, 'b> Relay<'a, 'b> {
             }
             was_full = self.read(client).await?;
         }
+    }
+
+    /// A legacy server may end a stream that has event ids at any time, to be polled for the rest.
+    async fn resume<D: Downstream>(
+        &mut self,
+        stop: Stop,
+        client: &mut Client<'_, D>,
+    ) -> Result<(), Stop> {
+        let is_broken =
+            matches!(&stop, Stop::Failed(failure) if failure.kind == failure::Kind::Unavailable);
+        let may_resume = is_broken && self.flight.call.era() == Era::Legacy;
+        let Some(bookmark) = may_resume.then(|| self.decoder.restart()).flatten() else {
+            return Err(stop);
+        };
+        client.abort_event();
+        if client.is_in_message() {
+            return Err(stop);
+        }
+        (self.is_dropping, self.is_delimited) = (false, false);
+        self.flight.call.meter.flushed(0);
+        let deadline = self.flight.deadline(Instant::now());
+        Ok(client
+            .watch(deadline, pin!(self.flight.call.resume(bookmark)))
+            .await??)
     }
 
     async fn read<D: Downstream>(&mut self, client: &mut Client<'_, D>) -> Result<bool, Stop> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use compact_str::CompactString;
@@ -18,7 +19,7 @@ use tokio::time::Instant;
 
 use super::Upstream;
 use super::endpoint::{Endpoint, Ticket};
-use super::exchange::{Event, Exchange, Outgoing, Request};
+use super::exchange::{Event, Exchange, Head, Outgoing, Request};
 use super::session::{Scope, Session};
 use super::status::{self, Rejection};
 use crate::limits::meter::Meter;
@@ -28,6 +29,7 @@ use crate::wire::reply::{self, code};
 use crate::wire::revision::{Era, Revision};
 use crate::wire::rope::Rope;
 use crate::wire::splice::{self, Summary};
+use crate::wire::sse::Bookmark;
 
 pub struct Call<'a> {
     pub meter: Meter<'a>,
@@ -119,6 +121,38 @@ impl<'a> Call<'a> {
             }
             (self.ticket, self.exchange) = (None, None);
             self.hop = Hop::Legacy(self.upstream.session(self.scope).await?);
+        }
+    }
+
+    /// Asks a legacy server for the rest of a stream that it ended early. The call is not sent again.
+    pub async fn resume(&mut self, bookmark: Bookmark) -> Result<(), Failure> {
+        let refused =
+            || Failure::unavailable("ended its stream before the answer, and would not resume it");
+        let id = HeaderValue::from_bytes(&bookmark.last_event_id).map_err(|_| refused())?;
+        let endpoint = self.endpoint().ok_or_else(refused)?;
+        self.exchange.take().into_iter().for_each(Exchange::release);
+        tokio::time::sleep(bookmark.retry.unwrap_or(DEFAULT_RETRY).max(MIN_RETRY)).await;
+
+        let request = Request {
+            last_event_id: Some(&id),
+            ..Request::default()
+        };
+        // These failures say that the `GET` did not run. The call did.
+        let started = endpoint
+            .pool()
+            .start(self.hop.address(&request), Instant::now())
+            .await;
+        let exchange = self
+            .exchange
+            .insert(started.map_err(|cause| refused().because(cause))?);
+        let head = poll_fn(|cx| exchange.poll_head(cx, &mut self.meter)).await;
+        match head.map_err(|cause| refused().because(cause))? {
+            Head {
+                status: 200,
+                format: Some(Format::Events),
+                ..
+            } => Ok(()),
+            head => Err(refused().because(format_args!("HTTP {}", head.status))),
         }
     }
 
@@ -357,5 +391,7 @@ fn breaker_open() -> Failure {
         .before_running()
 }
 
+const DEFAULT_RETRY: Duration = Duration::from_millis(500);
+const MIN_RETRY: Duration = Duration::from_millis(50);
 const MAX_REFUSALS: u8 = 3;
 const MAX_REJECTION: usize = 256 * 1024;

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Method};
 
 use super::{http1, http2};
 use crate::limits::budget::MIN_WINDOW;
@@ -24,8 +24,10 @@ pub struct Request<'a> {
     /// Encoded for a header.
     pub name: Option<&'a str>,
     pub params: &'a [(HeaderName, HeaderValue)],
-    /// Empty for a `DELETE`.
+    /// Empty for a `GET` or a `DELETE`.
     pub body: Rope,
+    /// Makes it a `GET` for the rest of a stream.
+    pub last_event_id: Option<&'a HeaderValue>,
 }
 
 /// A request with the headers of one hop.
@@ -38,8 +40,12 @@ pub struct Outgoing<'a> {
 }
 
 impl Outgoing<'_> {
-    pub fn is_delete(&self) -> bool {
-        self.request.body.is_empty()
+    pub fn verb(&self) -> Method {
+        match (self.request.body.is_empty(), self.request.last_event_id) {
+            (false, _) => Method::POST,
+            (true, Some(_)) => Method::GET,
+            (true, None) => Method::DELETE,
+        }
     }
 
     pub fn is_modern(&self) -> bool {

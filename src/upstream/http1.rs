@@ -36,11 +36,7 @@ impl Template {
 
     fn write(&self, outgoing: Outgoing<'_>, out: &mut Rope) {
         let request = outgoing.request;
-        out.push(if outgoing.is_delete() {
-            "DELETE"
-        } else {
-            "POST"
-        });
+        out.push(outgoing.verb().as_str());
         out.push(&self.0);
         if let Some(revision) = outgoing.revision {
             out.push("\r\nmcp-protocol-version: ");
@@ -49,6 +45,10 @@ impl Template {
         if let Some(session) = outgoing.session {
             out.push("\r\nmcp-session-id: ");
             out.push(session);
+        }
+        if let Some(id) = request.last_event_id {
+            out.push("\r\nlast-event-id: ");
+            out.push(id);
         }
         if outgoing.is_modern() {
             out.push("\r\nmcp-method: ");

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
@@ -44,6 +44,9 @@ impl Template {
         if let Some(session) = outgoing.session {
             headers.append(SESSION, session.clone());
         }
+        if let Some(id) = request.last_event_id {
+            headers.append("last-event-id", id.clone());
+        }
         if outgoing.is_modern() {
             headers.append(METHOD, HeaderValue::from_static(request.method));
             if let Some(name) = request
@@ -59,11 +62,7 @@ impl Template {
         headers.append(header::CONTENT_LENGTH, request.body.len().into());
 
         let mut head = http::Request::new(());
-        *head.method_mut() = if outgoing.is_delete() {
-            Method::DELETE
-        } else {
-            Method::POST
-        };
+        *head.method_mut() = outgoing.verb();
         *head.uri_mut() = self.uri.clone();
         *head.headers_mut() = headers;
         head
@@ -128,7 +127,7 @@ impl Connection {
         let (response, mut stream) = self
             .sender
             .clone()
-            .send_request(head, outgoing.is_delete())?;
+            .send_request(head, outgoing.request.body.is_empty())?;
         // The pieces are queued, not copied. If the stream is reset, the response says why.
         let mut body = outgoing.request.body.clone();
         while let Some(piece) = body.pop()

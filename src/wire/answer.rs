@@ -111,6 +111,13 @@ impl Decoder {
         }
     }
 
+    /// Drops the message that a broken stream cut short. `None` if the stream cannot be resumed.
+    pub fn restart(&mut self) -> Option<sse::Bookmark> {
+        self.abandon_message();
+        self.take();
+        self.events.as_mut()?.restart()
+    }
+
     /// What the current message is, once that is known.
     pub fn kind(&self) -> Option<Kind> {
         self.splice.summary().kind

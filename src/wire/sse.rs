@@ -1,9 +1,11 @@
 //! Server-sent events, decoded and encoded as they stream. No line is ever held whole.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::http1::decimal;
 use super::rope::Rope;
 
 pub const EVENT_START: &str = "event: message\ndata: ";
@@ -44,6 +46,24 @@ pub struct Decoder {
     after_cr: bool,
     has_data: bool,
     is_foreign: bool,
+    /// Most streams have no ids.
+    marks: Option<Box<Marks>>,
+}
+
+/// Where and when to take a stream up again.
+pub struct Bookmark {
+    pub last_event_id: Vec<u8>,
+    pub retry: Option<Duration>,
+}
+
+#[derive(Debug, Default)]
+struct Marks {
+    /// The value of the `id` or `retry` line being read.
+    value: Vec<u8>,
+    /// It counts only once its event is complete.
+    current_id: Option<Vec<u8>>,
+    last_id: Vec<u8>,
+    retry: Option<Duration>,
 }
 
 impl Decoder {
@@ -79,6 +99,10 @@ impl Decoder {
                     let start = *at;
                     let rest = &input[start..];
                     *at += memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
+                    if matches!(field, Field::Id | Field::Retry) {
+                        let value = &mut self.marks.get_or_insert_default().value;
+                        value.extend(input[start..*at].iter().take(MAX_ID + 1 - value.len()));
+                    }
                     (field == Field::Data && !self.is_foreign).then_some(Item::Data(start..*at))
                 }
             };
@@ -88,12 +112,29 @@ impl Decoder {
         }
     }
 
+    /// Readies the decoder for the stream's continuation. `None` if it cannot be resumed.
+    pub fn restart(&mut self) -> Option<Bookmark> {
+        let Marks { last_id, retry, .. } = *std::mem::take(self).marks?;
+        let bookmark = (1..=MAX_ID).contains(&last_id.len()).then(|| Bookmark {
+            last_event_id: last_id.clone(),
+            retry,
+        });
+        self.marks = Some(Box::new(Marks {
+            last_id,
+            retry,
+            ..Marks::default()
+        }));
+        bookmark
+    }
+
     fn end_name(&mut self) -> Option<Item> {
         let word = std::mem::take(&mut self.word);
         let name = word.as_bytes();
         let field = match name.strip_prefix("\u{feff}".as_bytes()).unwrap_or(name) {
             b"data" => Field::Data,
             b"event" => Field::Event,
+            b"id" => Field::Id,
+            b"retry" => Field::Retry,
             _ => Field::Other,
         };
         self.line = Line::Colon(field);
@@ -104,14 +145,31 @@ impl Decoder {
     fn end_line(&mut self) -> Option<Item> {
         let item = match self.line {
             Line::Name if self.word.len == 0 => {
+                if let Some(marks) = &mut self.marks
+                    && let Some(id) = marks.current_id.take()
+                {
+                    marks.last_id = id;
+                }
                 let is_message = !std::mem::take(&mut self.is_foreign);
                 std::mem::take(&mut self.has_data).then_some(Item::End { is_message })
             }
             Line::Name => self.end_name(),
             Line::Colon(_) | Line::Value(_) => None,
         };
-        if let Line::Colon(Field::Event) | Line::Value(Field::Event) = self.line {
-            self.is_foreign = !matches!(self.word.as_bytes(), b"" | b"message");
+        if let Line::Colon(field) | Line::Value(field) = self.line {
+            match (field, &mut self.marks) {
+                (Field::Event, _) => {
+                    self.is_foreign = !matches!(self.word.as_bytes(), b"" | b"message")
+                }
+                (Field::Id, Some(marks)) => {
+                    marks.current_id = Some(std::mem::take(&mut marks.value))
+                }
+                (Field::Retry, Some(marks)) => {
+                    let millis = decimal(&std::mem::take(&mut marks.value));
+                    marks.retry = millis.map(Duration::from_millis).or(marks.retry);
+                }
+                _ => {}
+            }
         }
         (self.line, self.word) = Default::default();
         item
@@ -130,6 +188,8 @@ enum Line {
 enum Field {
     Data,
     Event,
+    Id,
+    Retry,
     Other,
 }
 
@@ -152,6 +212,9 @@ impl Word {
         &self.bytes[..self.len.into()]
     }
 }
+
+/// A stream whose last id is longer cannot be resumed.
+const MAX_ID: usize = 1024;
 
 #[cfg(test)]
 mod tests {
@@ -188,6 +251,17 @@ mod tests {
                 data: y\nevent: messages\n\ndata: cut off";
             let found = messages(stream.replace('\n', &end).as_bytes(), &cuts);
             prop_assert_eq!(found, ["first", "", " a\n\nb:c"]);
+        }
+
+        #[test]
+        fn a_stream_resumes_after_its_last_whole_event(cuts: Vec<u16>) {
+            let mut decoder = Decoder::default();
+            for piece in pieces(b"id: 1\nretry: 20\n\nid: 2\nretry: x\ndata: a\n\nid: 3\ndata: b", &cuts) {
+                let mut at = 0;
+                while decoder.next(&piece, &mut at).is_some() {}
+            }
+            let Bookmark { last_event_id, retry } = decoder.restart().unwrap();
+            prop_assert_eq!((&*last_event_id, retry), (&b"2"[..], Some(Duration::from_millis(20))));
         }
 
         #[test]

@@ -211,3 +211,20 @@ async fn assert_blames(file: &str, word: &str) {
 fn upstream(more: &str) -> String {
     format!("[[upstream]]\nname = 'a'\nurl = 'URL'\n{more}")
 }
+
+#[test]
+fn the_production_example_is_valid() {
+    let variables = [
+        "WEIR_SECRET",
+        "WEIR_TOKEN_CI",
+        "WEIR_TOKEN_SUPPORT",
+        "GITHUB_TOKEN",
+    ];
+    let setup = variables
+        .iter()
+        .fold(Setup::new(), |setup, name| setup.env(name, name.repeat(3)));
+    Identity::loopback().save(&setup, "server");
+    let output = setup.check(include_str!("../../config/production.toml"));
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    assert!(output.status.success());
+}

@@ -193,3 +193,57 @@ fn sessions_called(upstream: &Upstream) -> usize {
     let calls = upstream.received("tools/call");
     distinct(calls.iter().map(|call| call.header(SESSION)))
 }
+
+#[tokio::test]
+async fn an_idle_upstream_session_is_ended_and_the_next_call_opens_another() {
+    let rig = Rig::pairing(
+        (Era::Legacy, Era::Legacy),
+        "timeout = { session = '100ms' }",
+    )
+    .await;
+    rig.assert_serves().await;
+    let call = rig.upstream.last("tools/call");
+    assert_eq!(
+        rig.upstream.first("DELETE").await.header(SESSION),
+        call.header(SESSION)
+    );
+    rig.assert_serves().await;
+    assert_eq!(sessions_called(&rig.upstream), 2);
+}
+
+#[tokio::test]
+async fn a_broken_stream_is_resumed_after_its_last_whole_event() {
+    for era in ERAS {
+        let script = Script::legacy().holding("GET");
+        let mut rig = Rig::scripted(script, "").await;
+        rig.client = rig.client.speaking(era).await;
+        let (pending, mut call) = rig.hold().await;
+        let response = call.saying("resumed");
+        call.begin("text/event-stream");
+        call.end(&format!(
+            "id: e1\nretry: 1\ndata:\n\nid: e2\ndata: {}",
+            &response[..20]
+        ))
+        .await;
+
+        let mut get = rig.upstream.held().await;
+        assert_eq!(get.request.header("last-event-id"), Some("e1"));
+        get.begin("text/event-stream");
+        get.end(&format!("id: e2\ndata: {response}\n\n")).await;
+        assert_eq!(pending.answer().await.said(), "resumed");
+        assert_eq!(rig.upstream.calls(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_cannot_be_resumed_is_not_called_again() {
+    let rig = Rig::pairing((Era::Modern, Era::Legacy), "").await;
+    let (pending, mut call) = rig.hold().await;
+    call.begin("text/event-stream");
+    call.end("id: e1\nretry: 1\ndata:\n\n").await;
+    assert_eq!(
+        pending.answer().await.failure("upstream_unavailable")["retryable"],
+        false
+    );
+    assert_eq!(rig.upstream.calls(), 1);
+}
