@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::section::Section;
 use super::source::{List, Listing, Source};
@@ -21,15 +21,42 @@ pub async fn discover(source: &Source) -> Result<Listing, Failure> {
     let old = source.listing().clone();
     let mut lists = Vec::new();
     for kind in Kind::ALL {
-        let pages = fetch(source, &greeting, kind).await?;
-        let old = old.as_ref().filter(|old| old.greeting.era == greeting.era);
-        lists.push(assemble(
-            source,
-            kind,
-            greeting.era,
-            &pages,
-            old.map(|old| &old.list(kind).section),
-        )?);
+        let old = old
+            .as_ref()
+            .filter(|old| old.greeting.era == greeting.era)
+            .map(|old| &old.list(kind).section);
+        let assemble = |pages: &[String]| assemble(source, kind, greeting.era, pages, old);
+        if kind == Kind::Tool {
+            lists.push(assemble(&fetch(source, &greeting, kind).await?)?);
+            continue;
+        }
+        // A broken side list must not take the tools away, so it gives up before the discovery does.
+        let deadline = fetched_at + source.config.link.discover_timeout.mul_f64(0.9);
+        let pages = timeout_at(deadline, fetch(source, &greeting, kind)).await;
+        let pages = pages.unwrap_or_else(|_| {
+            Err(Failure::timeout(
+                "did not answer within its discover timeout",
+            ))
+        });
+        lists.push(match pages.and_then(|pages| assemble(&pages)) {
+            Ok(list) => list,
+            Err(failure) => {
+                if source.may_log().is_some() {
+                    let method = Method::List(kind).name();
+                    tracing::warn!(
+                        upstream = source.name(),
+                        method,
+                        reason = failure.to_string(),
+                        "list failed"
+                    );
+                }
+                List {
+                    section: old.cloned().unwrap_or(assemble(&[])?.section),
+                    ttl: Some(Duration::ZERO),
+                    is_public: false,
+                }
+            }
+        });
     }
     Ok(Listing {
         greeting,
@@ -54,19 +81,9 @@ async fn fetch(source: &Source, greeting: &Greeting, kind: Kind) -> Result<Vec<S
         let page = match source.upstream.list(method, cursor.as_deref(), room).await {
             Ok(Ok(page)) => page,
             Ok(Err(code::METHOD_NOT_FOUND)) if pages.is_empty() => return Ok(pages),
-            Ok(Err(code)) if kind == Kind::Tool => {
-                return Err(Failure::protocol("refused to list its tools")
-                    .because(format_args!("error {code}")));
-            }
-            // A broken side list should not take the tools away.
             Ok(Err(code)) => {
-                tracing::warn!(
-                    upstream = source.name(),
-                    method = method.name(),
-                    code,
-                    "list refused"
-                );
-                return Ok(pages);
+                return Err(Failure::protocol("refused to list what it offers")
+                    .because(format_args!("error {code}")));
             }
             Err(failure) if failure.kind == failure::Kind::TooLarge => {
                 return Err(Failure::protocol("has a list larger than 64 MiB"));
@@ -100,7 +117,7 @@ fn assemble(
     let (mut texts, mut hasher) = (Vec::new(), blake3::Hasher::new());
     let (mut ttl, mut is_public) = (None::<Duration>, true);
     for page in pages {
-        let members = json::members(page);
+        let members: Vec<_> = json::members(page).take(MAX_MEMBERS).collect();
         let member = |name| {
             members
                 .iter()
@@ -131,5 +148,6 @@ fn assemble(
 }
 
 const MAX_LIST_BYTES: u64 = 64 * 1024 * 1024;
+const MAX_MEMBERS: usize = 1024;
 const MAX_PAGES: usize = 10_000;
 const MAX_TTL: Duration = Duration::from_secs(24 * 3600);

@@ -17,8 +17,10 @@ use crate::wire::method::Kind;
 pub const DEFAULT_TTL: Duration = Duration::from_secs(60);
 
 pub async fn keep(source: Weak<Source>, wanted: Arc<Notify>, shared: Arc<Shared>) {
-    let Some(mut due) = source.upgrade().and_then(|source| first_due(&source)) else {
-        return;
+    let mut due = match source.upgrade() {
+        Some(source) if source.upstream.fault().is_some() => return report_fault(&source),
+        Some(source) => first_due(&source),
+        None => return,
     };
     let (mut earliest, mut backoff) = (Instant::now(), MIN_BACKOFF);
     loop {
@@ -46,7 +48,6 @@ pub async fn keep(source: Weak<Source>, wanted: Arc<Notify>, shared: Arc<Shared>
                 period(listing)
             }
             Err(_) => {
-                source.upstream.forget_era();
                 let pause = backoff.mul_f64(0.75 + fastrand::f64() / 4.0);
                 backoff = (backoff * 2).min(MAX_BACKOFF);
                 pause
@@ -57,23 +58,20 @@ pub async fn keep(source: Weak<Source>, wanted: Arc<Notify>, shared: Arc<Shared>
     }
 }
 
-/// `None` if there is nothing to keep. `Some(None)` if the first discovery waits to be wanted.
-fn first_due(source: &Source) -> Option<Option<Instant>> {
-    if let Some(fault) = source.upstream.fault() {
-        tracing::warn!(
-            upstream = source.name(),
-            reason = fault,
-            "upstream unavailable"
-        );
-        source.publish(Err(
-            Failure::unavailable("is not set up correctly in weir").because(fault)
-        ));
-        return None;
-    }
-    Some(match &*source.listing() {
+fn report_fault(source: &Source) {
+    let reason = source.upstream.fault().unwrap_or_default();
+    tracing::warn!(upstream = source.name(), reason, "upstream unavailable");
+    source.publish(Err(
+        Failure::unavailable("is not set up correctly in weir").because(reason)
+    ));
+}
+
+/// `None` if the first discovery waits to be wanted.
+fn first_due(source: &Source) -> Option<Instant> {
+    match &*source.listing() {
         Some(listing) => Some(listing.fetched_at + period(listing)),
         None => (!source.config.lazy).then(Instant::now),
-    })
+    }
 }
 
 /// A listing that may not be cached at all is fetched again when a client lists.
@@ -85,7 +83,22 @@ fn period(listing: &Listing) -> Duration {
         .max(MIN_PERIOD)
 }
 
+/// Gives each replica a try.
 async fn discover(source: &Source, shared: &Shared) -> Result<Listing, Failure> {
+    let mut untried = source.config.link.urls.len();
+    loop {
+        let outcome = discover_once(source, shared).await;
+        untried = untried.saturating_sub(1);
+        if outcome.is_err() {
+            source.upstream.start_over();
+        }
+        if outcome.is_ok() || untried == 0 {
+            return outcome;
+        }
+    }
+}
+
+async fn discover_once(source: &Source, shared: &Shared) -> Result<Listing, Failure> {
     let turn = shared.discoveries.acquire().await;
     let mut discovery = pin!(timeout(
         source.config.link.discover_timeout,

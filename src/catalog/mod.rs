@@ -23,8 +23,8 @@ pub use self::route::{Miss, Target};
 pub use self::source::Source;
 use self::view::Views;
 use crate::config::Config;
-use crate::limits::budget::Budget;
-use crate::upstream::{Network, Upstream};
+use crate::limits::budget::{Budget, Share};
+use crate::upstream::{Budgets, Network, Upstream};
 
 pub struct Catalog {
     /// In the order of the file, which settles collisions.
@@ -56,17 +56,27 @@ impl Catalog {
                         &shared,
                     ),
                     None => {
-                        let upstream = Upstream::new(config, &network, &shared.budget);
+                        let upstream = Upstream::new(config, &network, &shared.budgets);
                         Source::start(config, Arc::new(upstream), None, &shared)
                     }
                 }
             })
             .collect();
 
-        let weights: Vec<_> = (sources.iter())
-            .map(|source| (&**source.upstream.share(), source.config.weight))
-            .collect();
-        shared.budget.divide(config.budget.bytes, &weights);
+        let weights = |share: fn(&Upstream) -> &Arc<Share>| -> Vec<_> {
+            (sources.iter())
+                .map(|source| (&**share(&source.upstream), source.config.weight))
+                .collect()
+        };
+        let Budgets {
+            responses,
+            requests,
+        } = &shared.budgets;
+        responses.divide(config.budget.bytes, &weights(Upstream::share));
+        requests.divide(
+            config.budget.request_bytes,
+            &weights(Upstream::request_share),
+        );
         Self {
             by_name: (sources.iter().zip(0..))
                 .map(|(source, index)| (source.name().into(), index))
@@ -90,7 +100,7 @@ impl Catalog {
 
 /// What outlives a reload.
 struct Shared {
-    budget: Arc<Budget>,
+    budgets: Budgets,
     discoveries: Semaphore,
     listing_changed: Notify,
     reported: collisions::Reported,
@@ -99,7 +109,10 @@ struct Shared {
 impl Shared {
     fn new() -> Arc<Self> {
         Arc::new(Self {
-            budget: Budget::new("response"),
+            budgets: Budgets {
+                responses: Budget::new("response"),
+                requests: Budget::new("request"),
+            },
             discoveries: Semaphore::new(MAX_DISCOVERIES),
             listing_changed: Notify::new(),
             reported: collisions::Reported::default(),

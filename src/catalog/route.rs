@@ -41,6 +41,14 @@ impl Target<'_> {
     }
 }
 
+/// What one upstream's listing says about a name.
+enum Lookup<'a> {
+    Absent,
+    /// It is there, but not for this caller.
+    Forbidden,
+    Found(Item<'a>),
+}
+
 pub enum Miss {
     /// It does not exist, or the caller may not see it.
     Unknown,
@@ -68,12 +76,16 @@ impl Catalog {
         if !sources().any(|source| source.serves(kind, caller)) {
             return Err(Miss::Unknown);
         }
-        let find = |source: &Source, section: &Arc<Section>| {
-            let index = section.by_exposed(name)?;
-            let is_allowed = caller
-                .allow
-                .permits(source.name(), &section.entries[index].original);
-            Some(is_allowed.then(|| Item::Listed(section.clone(), index)))
+        let find = |source: &Source, section: &Arc<Section>| match section.by_exposed(name) {
+            None => Lookup::Absent,
+            Some(index)
+                if caller
+                    .allow
+                    .permits(source.name(), &section.entries[index].original) =>
+            {
+                Lookup::Found(Item::Listed(section.clone(), index))
+            }
+            Some(_) => Lookup::Forbidden,
         };
         first_owner(sources(), &[kind], caller, find).await
     }
@@ -97,10 +109,16 @@ impl Catalog {
                 .filter(|source| source.serves(kind, caller))
         };
         let find = |source: &Source, section: &Arc<Section>| {
-            let is_allowed = || source.permits(kind, uri, caller);
-            section
-                .covers(uri)
-                .then(|| is_allowed().then_some(Item::Unlisted(uri.into())))
+            let is_listed = section.by_original(uri).is_some();
+            match section.covers(uri) {
+                false => Lookup::Absent,
+                true if source.permits(kind, uri, caller)
+                    && (is_listed || source.permits_path(kind, uri, caller)) =>
+                {
+                    Lookup::Found(Item::Unlisted(uri.into()))
+                }
+                true => Lookup::Forbidden,
+            }
         };
         let found = first_owner(sources(), &[Kind::Resource, Kind::Template], caller, find).await;
 
@@ -135,7 +153,8 @@ impl Source {
             source: self.clone(),
             item: match section.by_original(&name) {
                 Some(index) => Item::Listed(section.clone(), index),
-                None => Item::Unlisted(name),
+                None if self.permits_path(kind, &name, caller) => Item::Unlisted(name),
+                None => return Err(Miss::Unknown),
             },
         })
     }
@@ -143,6 +162,14 @@ impl Source {
     /// Whether the caller could use anything of this kind here.
     pub(super) fn serves(&self, kind: Kind, caller: &Caller) -> bool {
         !self.filter(kind).is_empty() && caller.allow.permits_some(self.name())
+    }
+
+    /// A server may ignore a URI's query and fragment, so a match must not rest on them.
+    fn permits_path(&self, kind: Kind, uri: &str, caller: &Caller) -> bool {
+        let path = uri
+            .split_once(['?', '#'])
+            .filter(|_| kind == Kind::Resource);
+        path.is_none_or(|(path, _)| self.permits(kind, path, caller))
     }
 
     fn permits(&self, kind: Kind, name: &str, caller: &Caller) -> bool {
@@ -154,12 +181,11 @@ impl Source {
 }
 
 /// Asks each source in turn, so that the first in the file wins whoever was discovered first.
-/// `find` gives `Some(None)` for an item that is there but not for this caller.
 async fn first_owner<'a, 's>(
     sources: impl Iterator<Item = &'s Arc<Source>> + Clone,
     kinds: &[Kind],
     caller: &Caller,
-    find: impl Fn(&Source, &Arc<Section>) -> Option<Option<Item<'a>>>,
+    find: impl Fn(&Source, &Arc<Section>) -> Lookup<'a>,
 ) -> Result<Target<'a>, Miss> {
     let (mut start, mut down) = (None, None);
     for source in sources.clone() {
@@ -171,15 +197,15 @@ async fn first_owner<'a, 's>(
             down = down.or(source.serves(kinds[0], caller).then_some(source));
             continue;
         };
-        match kinds
+        let mut lookups = kinds
             .iter()
-            .find_map(|kind| find(source, &listing.list(*kind).section))
-        {
-            Some(Some(item)) => {
+            .map(|kind| find(source, &listing.list(*kind).section));
+        match lookups.find(|lookup| !matches!(lookup, Lookup::Absent)) {
+            Some(Lookup::Found(item)) => {
                 let source = source.clone();
                 return Ok(Target { source, item });
             }
-            Some(None) => break,
+            Some(_) => break,
             None => {}
         }
     }

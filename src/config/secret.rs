@@ -78,6 +78,12 @@ fn from_env(field: &Field<'_>) -> Found {
         field.error("must be the name of an environment variable, not its value");
         return Err("names no variable".into());
     }
+    // A token pasted here by mistake looks like a name, but for its lower-case letters.
+    let shown = if name.contains(char::is_lowercase) {
+        "the variable that it names"
+    } else {
+        name
+    };
     let document = field.document;
     let value = match env::var(name).ok().filter(|value| !value.is_empty()) {
         Some(value) => Some(value),
@@ -85,12 +91,12 @@ fn from_env(field: &Field<'_>) -> Found {
             .dotenv
             .get_or_init(|| read_dotenv(document))
             .as_ref())
-        .map_err(|reason| format!("{name} is not set, and {reason}"))?
+        .map_err(|reason| format!("{shown} is not set, and {reason}"))?
         .get(name)
         .cloned(),
     };
-    let unset = || format!("{name} is not set; export it, or add it to the .env beside this file");
-    Ok((name.to_owned(), value.ok_or_else(unset)?))
+    let unset = || format!("{shown} is not set; export it, or add it to the .env beside this file");
+    Ok((shown.to_owned(), value.ok_or_else(unset)?))
 }
 
 fn from_file(field: &Field<'_>) -> Found {

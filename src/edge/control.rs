@@ -142,6 +142,7 @@ async fn drain(gateway: &Gateway, workers: &Workers) {
         }
     })
     .await;
+    workers.close();
     let goodbyes = snapshot
         .catalog
         .sources()

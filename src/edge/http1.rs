@@ -72,7 +72,7 @@ impl<'a> Connection<'a> {
     }
 
     pub async fn serve(&mut self, alarm: &mut Alarm, exposure: Exposure) {
-        while self.await_request(alarm).await {
+        while self.await_request(alarm).await && !self.worker.is_closed() {
             let _busy = self.worker.busy();
             if let Err(refusal) = self.exchange(alarm, exposure).await {
                 self.refuse(refusal);

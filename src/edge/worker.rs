@@ -57,6 +57,7 @@ impl Workers {
                 gateway: gateway.clone(),
                 busy: AtomicUsize::new(0),
                 is_draining: AtomicBool::new(false),
+                is_closed: AtomicBool::new(false),
             });
             let mut thread = Thread {
                 name: format!("worker-{index}"),
@@ -88,6 +89,13 @@ impl Workers {
         self.stop.send_replace(true);
     }
 
+    /// Takes no more requests, even on connections that are open.
+    pub fn close(&self) {
+        self.all
+            .iter()
+            .for_each(|worker| worker.is_closed.store(true, Relaxed));
+    }
+
     /// How many connections have a request in flight.
     pub fn busy(&self) -> usize {
         self.all
@@ -103,6 +111,7 @@ pub struct Worker {
     pub gateway: Arc<Gateway>,
     busy: AtomicUsize,
     is_draining: AtomicBool,
+    is_closed: AtomicBool,
 }
 
 impl Worker {
@@ -110,6 +119,10 @@ impl Worker {
     pub fn busy(&self) -> Busy<'_> {
         self.busy.fetch_add(1, Relaxed);
         Busy(&self.busy)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
     }
 
     pub fn is_draining(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{StatusCode, header};
@@ -24,33 +25,37 @@ pub async fn read<D: Downstream>(
         .requests
         .total()
         .min(snapshot.server.max_request as usize);
-    let deadline = client.started + snapshot.server.read_timeout;
-    let mut first = None;
+    let mut reader = Reader {
+        client,
+        timeout: snapshot.server.read_timeout,
+        deadline: None,
+    };
+    let mut first = Bytes::new();
     match length {
         Some(length) if length > limit as u64 => return Err(too_large(limit)),
-        Some(length) if length <= FREE as u64 => match next(client, deadline, None).await? {
-            Some(whole) if whole.len() as u64 == length => return Ok(whole),
-            piece => first = Some(piece),
-        },
+        Some(length) if length <= FREE as u64 => {
+            first = reader.next(None).await?.unwrap_or_default();
+            if first.len() as u64 == length {
+                return Ok(first);
+            }
+        }
         _ => {}
     }
     Box::pin(gather(
-        client,
+        &mut reader,
         first,
         length.map(|length| length as usize),
         limit,
-        deadline,
         snapshot,
     ))
     .await
 }
 
 async fn gather<D: Downstream>(
-    client: &mut Client<'_, D>,
-    mut first: Option<Option<Bytes>>,
+    reader: &mut Reader<'_, '_, D>,
+    mut piece: Bytes,
     length: Option<usize>,
     limit: usize,
-    deadline: Instant,
     snapshot: &Snapshot,
 ) -> Result<Bytes, Refusal> {
     let mut body = Reserved::default();
@@ -61,13 +66,6 @@ async fn gather<D: Downstream>(
     )
     .await?;
     loop {
-        let piece = match first.take() {
-            Some(piece) => piece,
-            None => next(client, deadline, Some(&mut body.bytes)).await?,
-        };
-        let Some(piece) = piece else {
-            return Ok(body.finish(snapshot));
-        };
         let size = body.bytes.len() + piece.len();
         if size > limit {
             return Err(too_large(limit));
@@ -76,33 +74,45 @@ async fn gather<D: Downstream>(
             body.grow(size.next_power_of_two().min(limit), limit, snapshot)
                 .await?;
         }
-        body.bytes.extend_from_slice(&piece);
+        body.bytes.extend_from_slice(&std::mem::take(&mut piece));
+        match reader.next(Some(&mut body.bytes)).await? {
+            Some(next) => piece = next,
+            None => return Ok(body.finish(snapshot)),
+        }
     }
 }
 
-async fn next<D: Downstream>(
-    client: &mut Client<'_, D>,
-    deadline: Instant,
-    mut body: Option<&mut Vec<u8>>,
-) -> Result<Option<Bytes>, Refusal> {
-    poll_fn(|cx| {
-        let poll = match &mut body {
-            Some(body) => client.io.poll_body_into(cx, body),
-            None => client.io.poll_body(cx),
-        };
-        match poll {
-            Poll::Ready(Ok(piece)) => Poll::Ready(Ok(piece)),
-            Poll::Ready(Err(BodyError::Gone)) => {
-                Poll::Ready(Err(Refusal::invalid("The body was cut short")))
-            }
-            Poll::Ready(Err(BodyError::Malformed(error))) => Poll::Ready(Err(error.into())),
-            Poll::Pending => client
-                .alarm
-                .poll_until(cx, deadline)
-                .map(|()| Err(Refusal::too_slow())),
-        }
-    })
-    .await
+struct Reader<'a, 'b, D> {
+    client: &'a mut Client<'b, D>,
+    timeout: Duration,
+    /// Set at the first wait.
+    deadline: Option<Instant>,
+}
+
+impl<D: Downstream> Reader<'_, '_, D> {
+    async fn next(&mut self, mut body: Option<&mut Vec<u8>>) -> Result<Option<Bytes>, Refusal> {
+        poll_fn(|cx| {
+            let poll = match &mut body {
+                Some(body) => self.client.io.poll_body_into(cx, body),
+                None => self.client.io.poll_body(cx),
+            };
+            let Poll::Ready(piece) = poll else {
+                let deadline = *self
+                    .deadline
+                    .get_or_insert_with(|| Instant::now() + self.timeout);
+                return self
+                    .client
+                    .alarm
+                    .poll_until(cx, deadline)
+                    .map(|()| Err(Refusal::too_slow()));
+            };
+            Poll::Ready(piece.map_err(|error| match error {
+                BodyError::Gone => Refusal::invalid("The body was cut short"),
+                BodyError::Malformed(error) => error.into(),
+            }))
+        })
+        .await
+    }
 }
 
 /// A body that stays charged until the last slice of it has gone upstream.
@@ -174,4 +184,4 @@ fn no_room() -> Refusal {
 }
 
 /// Bodies up to this size are not charged, so that large ones never make small calls wait.
-const FREE: usize = 16 * 1024;
+pub const FREE: usize = 16 * 1024;

@@ -1,8 +1,6 @@
 //! Turns a client's request into the one that its upstream expects, and says how to turn the
 //! answer back. Every byte that needs no change is kept.
 
-use std::borrow::Cow;
-
 use compact_str::CompactString;
 
 use super::Request;
@@ -102,13 +100,11 @@ pub fn body<'a>(
 }
 
 /// The `Mcp-Param-*` headers for a modern upstream.
-pub fn param_headers<'a>(request: &Request<'a>, target: &Target<'_>) -> Cow<'a, ParamHeaders> {
+pub fn param_headers(request: &Request<'_>, target: &Target<'_>) -> ParamHeaders {
     match (request.peer.era, target.entry()) {
-        (Era::Modern, _) => Cow::Borrowed(&request.head.params),
-        (Era::Legacy, Some(entry)) => {
-            Cow::Owned(Param::headers(&entry.params, request.envelope.arguments))
-        }
-        (Era::Legacy, None) => Cow::Owned(Vec::new()),
+        (Era::Modern, _) => request.head.params(),
+        (Era::Legacy, Some(entry)) => Param::headers(&entry.params, request.envelope.arguments),
+        (Era::Legacy, None) => Vec::new(),
     }
 }
 

@@ -24,7 +24,6 @@ use crate::wire::sse;
 pub struct Client<'a, D> {
     pub io: &'a mut D,
     pub alarm: &'a mut Alarm,
-    pub started: Instant,
     pub cancellation: Option<Cancellation>,
     /// If the client leaves, the call runs on and its answer is discarded.
     pub may_leave: bool,
@@ -34,7 +33,9 @@ pub struct Client<'a, D> {
     heartbeat: Duration,
     write_timeout: Duration,
     /// When the client was last sent anything.
-    spoke_at: Instant,
+    spoke_at: Option<Instant>,
+    /// When its call runs out of time.
+    expires_at: Option<Instant>,
 }
 
 /// Why a wait ended early.
@@ -66,11 +67,9 @@ impl<'a, D: Downstream> Client<'a, D> {
         server: &Server,
         accept: Accept,
     ) -> Self {
-        let started = Instant::now();
         Self {
             io,
             alarm,
-            started,
             cancellation: None,
             may_leave: false,
             orphan: None,
@@ -78,8 +77,13 @@ impl<'a, D: Downstream> Client<'a, D> {
             accept,
             heartbeat: server.heartbeat,
             write_timeout: server.write_timeout,
-            spoke_at: started,
+            spoke_at: None,
+            expires_at: None,
         }
+    }
+
+    pub fn begin_call(&mut self, now: Instant, expires_at: Instant) {
+        (self.spoke_at, self.expires_at) = (Some(now), Some(expires_at));
     }
 
     /// Waits for `future`, and sends heartbeats meanwhile.
@@ -212,9 +216,12 @@ impl<'a, D: Downstream> Client<'a, D> {
             let deadline = match stall {
                 Some((before, deadline)) if before == backlog => deadline,
                 _ => {
-                    stall
-                        .insert((backlog, Instant::now() + self.write_timeout))
-                        .1
+                    // Taking a byte now and then does not keep a call alive past its deadline.
+                    let now = Instant::now();
+                    let since = self
+                        .expires_at
+                        .map_or(now, |expires_at| now.min(expires_at));
+                    stall.insert((backlog, since + self.write_timeout)).1
                 }
             };
             self.alarm
@@ -223,8 +230,8 @@ impl<'a, D: Downstream> Client<'a, D> {
         })
         .await;
         match flushed {
-            Err(Interrupt::Left) if self.runs_on_alone() => return Ok(()),
-            _ if self.state != State::Answered => self.spoke_at = Instant::now(),
+            Err(Interrupt::Left) => return self.part(),
+            _ if self.state != State::Answered => self.spoke_at = Some(Instant::now()),
             _ => {}
         }
         flushed
@@ -251,18 +258,14 @@ impl<'a, D: Downstream> Client<'a, D> {
 
     fn poll_quiet(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<Interrupt> {
         loop {
-            let is_flushing = self.io.backlog() > 0;
             if self.state != State::Left
-                && (matches!(
-                    is_flushing.then(|| self.io.poll_flush(cx)),
-                    Some(Poll::Ready(Err(_)))
-                ) || self.io.poll_gone(cx).is_ready())
-                && !self.runs_on_alone()
+                && self.poll_left(cx).is_ready()
+                && let Err(interrupt) = self.part()
             {
-                return Poll::Ready(Interrupt::Left);
+                return Poll::Ready(interrupt);
             }
 
-            let beat = self.spoke_at + self.heartbeat;
+            let beat = *self.spoke_at.get_or_insert_with(Instant::now) + self.heartbeat;
             let may_beat =
                 self.accept.events() && matches!(self.state, State::Silent | State::BetweenEvents);
             if !may_beat || deadline <= beat {
@@ -272,7 +275,7 @@ impl<'a, D: Downstream> Client<'a, D> {
                     .map(|()| Interrupt::Deadline);
             }
             ready!(self.alarm.poll_until(cx, beat));
-            self.spoke_at = Instant::now();
+            self.spoke_at = Some(Instant::now());
             if self.io.backlog() == 0 {
                 self.start_events();
                 self.io.write(sse::HEARTBEAT.into(), false);
@@ -302,11 +305,21 @@ impl<'a, D: Downstream> Client<'a, D> {
         });
     }
 
-    /// Takes note that the client has left, and says whether the call goes on.
-    fn runs_on_alone(&mut self) -> bool {
+    /// Also sends on a heartbeat that is still queued.
+    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.io.backlog() > 0
+            && let Poll::Ready(Err(_)) = self.io.poll_flush(cx)
+        {
+            return Poll::Ready(());
+        }
+        self.io.poll_gone(cx)
+    }
+
+    /// Lets go of a client that has left. That interrupts the call, unless it may run on alone.
+    fn part(&mut self) -> Result<(), Interrupt> {
         self.leave();
         self.orphan = ORPHANS.try_acquire().ok().filter(|_| self.may_leave);
-        self.orphan.is_some()
+        self.orphan.as_ref().map(drop).ok_or(Interrupt::Left)
     }
 
     #[cold]

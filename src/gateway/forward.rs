@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use http::StatusCode;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::cancel::Cancellations;
 use super::client::Client;
 use super::downstream::Downstream;
 use super::flight::{Flight, Stop};
 use super::refusal::{CallLabel, Refusal, excerpt};
-use super::{Request, bridge};
+use super::{Request, body, bridge};
 use crate::catalog::{Miss, Source, Target};
-use crate::limits::budget::{MIN_WINDOW, Share};
+use crate::limits::budget::{Hold, MIN_WINDOW, Share};
 use crate::upstream::{self, Reply};
 use crate::wire::failure::{self, Failure};
 use crate::wire::method::{Kind, Method};
@@ -41,7 +42,9 @@ pub async fn start<D: Downstream>(
         .session
         .map(|session| cancellations.register(session.nonce, request.id));
     let (kind, subject) = subject(request)?;
-    let name = json::string(subject).ok_or_else(|| missing_subject(kind))?;
+    let name = json::string(subject)
+        .filter(|name| name.len() <= MAX_NAME)
+        .ok_or_else(|| missing_subject(kind))?;
     let routed = match peer.only {
         Some(source) => source.route(kind, Cow::Borrowed(&name), peer.caller).await,
         None => {
@@ -56,19 +59,26 @@ pub async fn start<D: Downstream>(
     if let (Era::Modern, Method::CallTool, Some(entry)) = (peer.era, request.method, target.entry())
     {
         for param in &entry.params {
-            (param.check(request.envelope.arguments, &request.head.params))
+            (param.check(request.envelope.arguments, &request.head.params()))
                 .map_err(Refusal::header_mismatch)?;
         }
     }
 
     let source = slots.source.insert(target.source.clone());
-    let flight = slots.flight.insert(Flight::new(
-        source,
+    let now = Instant::now();
+    let flight = slots
+        .flight
+        .insert(Flight::new(source, request, target.original(), now));
+    client.begin_call(now, flight.expires_at);
+    let sent = send(
         request,
-        target.original(),
-        client.started,
-    ));
-    let sent = send(request, subject, &target, flight, client).await;
+        subject,
+        &target,
+        flight.deadline(now),
+        flight,
+        client,
+    )
+    .await;
     Ok(sent.map_err(|stop| flight.abandon(stop, client)).ok())
 }
 
@@ -76,12 +86,28 @@ async fn send<D: Downstream>(
     request: &Request<'_>,
     subject: &str,
     target: &Target<'_>,
+    deadline: Instant,
     flight: &mut Flight<'_>,
     client: &mut Client<'_, D>,
 ) -> Result<Reply, Stop> {
-    let deadline = flight.deadline(client.started);
+    let mut held = Hold::default();
     let prepared = async {
-        admit(target.source.upstream.share(), request.snapshot.budget_wait).await?;
+        let (upstream, wait) = (&target.source.upstream, request.snapshot.budget_wait);
+        if request.body.len() > body::FREE {
+            let what = "has more large requests waiting than weir's request budget allows";
+            held = Box::pin(reserve(
+                upstream.request_share(),
+                request.body.len(),
+                wait,
+                what,
+            ))
+            .await?;
+        }
+        // The room is not held: the call may be quiet for minutes.
+        if !upstream.share().has_room(MIN_WINDOW) {
+            let what = "has more unread answers than weir's response budget allows";
+            Box::pin(reserve(upstream.share(), MIN_WINDOW, wait, what)).await?;
+        }
         flight.call.prepare(request.peer.era).await
     };
     let era = client.watch(deadline, pin!(prepared)).await??;
@@ -95,7 +121,7 @@ async fn send<D: Downstream>(
     let outgoing = upstream::Request {
         method: request.method.name(),
         name: name.as_deref(),
-        params: params.as_deref().map_or(&[], |params| params),
+        params: params.as_deref().unwrap_or_default(),
         body: bridge::body(request, subject, target, era, &flight.rules),
         last_event_id: None,
     };
@@ -104,20 +130,18 @@ async fn send<D: Downstream>(
         .await??)
 }
 
-/// Waits until the budget has room for the answer. The room is not held: the call may be quiet
-/// for minutes.
-async fn admit(share: &Arc<Share>, wait: Duration) -> Result<(), Failure> {
-    if share.has_room(MIN_WINDOW)
-        || Box::pin(tokio::time::timeout(wait, share.reserve(MIN_WINDOW)))
-            .await
-            .is_ok()
-    {
-        return Ok(());
-    }
-    let what = "has more unread answers than weir's response budget allows";
-    Err(Failure::new(failure::Kind::BudgetExhausted, what)
-        .before_running()
-        .retry_after(Some(wait)))
+async fn reserve(
+    share: &Arc<Share>,
+    bytes: usize,
+    wait: Duration,
+    what: &'static str,
+) -> Result<Hold, Failure> {
+    let granted = tokio::time::timeout(wait, share.reserve(bytes)).await;
+    granted.map_err(|_| {
+        Failure::new(failure::Kind::BudgetExhausted, what)
+            .before_running()
+            .retry_after(Some(wait))
+    })
 }
 
 /// What the request is about, and the JSON text of its name or URI.
@@ -145,8 +169,8 @@ fn subject<'a>(request: &Request<'a>) -> Result<(Kind, &'a str), Refusal> {
 
 fn missing_subject(kind: Kind) -> Refusal {
     Refusal::bad_params(match kind.is_uri() {
-        true => "The request needs a uri, as a string",
-        false => "The request needs a name, as a string",
+        true => "The request needs a uri, as a string of 16 KiB at most",
+        false => "The request needs a name, as a string of 16 KiB at most",
     })
 }
 
@@ -174,3 +198,6 @@ fn refuse(request: &Request<'_>, miss: Miss, kind: Kind, name: &str) -> Refusal 
         }
     }
 }
+
+/// A URI may be matched against every template and pattern.
+const MAX_NAME: usize = 16 * 1024;

@@ -20,7 +20,7 @@ pub struct Head<'a> {
     pub(super) version: Option<&'a [u8]>,
     pub(super) method: Option<&'a [u8]>,
     pub(super) name: Option<&'a [u8]>,
-    pub(super) params: ParamHeaders,
+    params: Vec<(&'a str, &'a [u8])>,
     pub(super) accept: Accept,
     pub(super) is_encoded: bool,
     pub(super) repeats: Repeats,
@@ -28,7 +28,7 @@ pub struct Head<'a> {
 
 impl<'a> Head<'a> {
     #[inline]
-    pub fn note(&mut self, name: &str, value: &'a [u8]) {
+    pub fn note(&mut self, name: &'a str, value: &'a [u8]) {
         let (slot, repeated) = match name.len() {
             4 if is_named(name, b"host") => (&mut self.host, &mut self.repeats.other),
             6 if is_named(name, b"origin") => (&mut self.origin, &mut self.repeats.other),
@@ -53,12 +53,20 @@ impl<'a> Head<'a> {
         *repeated |= slot.replace(value).is_some();
     }
 
-    fn note_param(&mut self, name: &str, value: &[u8]) {
+    /// The `Mcp-Param-*` headers, copied.
+    pub(super) fn params(&self) -> ParamHeaders {
+        let copy = |(name, value): &(&str, &[u8])| {
+            HeaderName::try_from(*name)
+                .ok()
+                .zip(HeaderValue::from_bytes(value).ok())
+        };
+        self.params.iter().filter_map(copy).collect()
+    }
+
+    fn note_param(&mut self, name: &'a str, value: &'a [u8]) {
         if name
             .get(..PARAM_PREFIX.len())
             .is_some_and(|start| start.eq_ignore_ascii_case(PARAM_PREFIX))
-            && let (Ok(name), Ok(value)) =
-                (HeaderName::try_from(name), HeaderValue::from_bytes(value))
         {
             self.params.push((name, value));
         }

@@ -28,7 +28,7 @@ pub async fn answer<D: Downstream>(
         Method::Discover => discover(request).await,
         Method::List(kind) => {
             // The catalog has deadlines of its own.
-            let never = client.started + Duration::from_secs(1 << 30);
+            let never = Instant::now() + Duration::from_secs(1 << 30);
             match client.watch(never, pin!(list(request, kind))).await {
                 Ok(message) => message?,
                 Err(_) => return Ok(()),
@@ -51,20 +51,23 @@ async fn initialize<D: Downstream>(
     .ok_or_else(|| Refusal::bad_params("initialize needs params.protocolVersion"))?;
     let revision = Revision::parse(&*requested).filter(|revision| revision.era() == Era::Legacy);
     let revision = revision.unwrap_or(Revision::NEWEST_LEGACY);
-    let id = ClientSession::new(
-        revision,
-        request.envelope.param("capabilities").unwrap_or_default(),
-    )
-    .and_then(|session| request.snapshot.sealer.seal(&session, request.peer.caller))
-    .ok()
-    .and_then(|id| HeaderValue::try_from(id).ok())
-    .ok_or_else(|| {
-        Refusal::new(
-            StatusCode::OK,
-            code::INTERNAL_ERROR,
-            "weir could not make a session id",
-        )
-    })?;
+    let capabilities = request.envelope.param("capabilities").unwrap_or_default();
+    if capabilities.len() > MAX_CAPABILITIES {
+        return Err(Refusal::bad_params(
+            "params.capabilities is larger than 64 KiB",
+        ));
+    }
+    let id = ClientSession::new(revision, capabilities)
+        .and_then(|session| request.snapshot.sealer.seal(&session, request.peer.caller))
+        .ok()
+        .and_then(|id| HeaderValue::try_from(id).ok())
+        .ok_or_else(|| {
+            Refusal::new(
+                StatusCode::OK,
+                code::INTERNAL_ERROR,
+                "weir could not make a session id",
+            )
+        })?;
 
     let instructions = instructions(request).await;
     let message = reply::result(request.id, |out| {
@@ -174,3 +177,4 @@ fn add_meta(out: &mut Rope, era: Era, missing: &[&str]) {
 }
 
 const DISCOVER_TTL: Duration = Duration::from_secs(60);
+const MAX_CAPABILITIES: usize = 64 * 1024;

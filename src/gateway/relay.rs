@@ -48,8 +48,6 @@ struct Relay<'a, 'b> {
     status: u16,
     /// The declared length of a JSON answer.
     length: Option<u64>,
-    /// The transport would notice a cut, so the JSON need not be followed to its end.
-    is_delimited: bool,
     /// The start of the current message was thrown away.
     is_dropping: bool,
 }
@@ -61,7 +59,6 @@ impl<'a, 'b> Relay<'a, 'b> {
             flight,
             status: reply.status,
             length: reply.length.filter(|_| reply.format == Format::Json),
-            is_delimited: !reply.ends_on_close,
             is_dropping: false,
         }
     }
@@ -108,7 +105,7 @@ impl<'a, 'b> Relay<'a, 'b> {
         if client.is_in_message() {
             return Err(stop);
         }
-        (self.is_dropping, self.is_delimited) = (false, false);
+        self.is_dropping = false;
         self.flight.call.meter.flushed(0);
         let deadline = self.flight.deadline(Instant::now());
         Ok(client
@@ -177,9 +174,10 @@ impl<'a, 'b> Relay<'a, 'b> {
     /// Sends on what there is of a message that is too long to wait for.
     fn pass_on_part<D: Downstream>(&mut self, client: &mut Client<'_, D>) {
         let is_started = client.is_in_message();
-        if self.length.is_some_and(|length| length > MIN_WINDOW as u64) {
-            self.decoder.relax(&self.flight.rules);
-        }
+        let long = self
+            .length
+            .filter(|length| *length > MIN_WINDOW as u64 && !is_started);
+        let final_length = long.and_then(|length| self.decoder.relax(length, &self.flight.rules));
         if self.decoder.held()
             < if is_started || self.is_dropping {
                 1
@@ -198,19 +196,12 @@ impl<'a, 'b> Relay<'a, 'b> {
             return drop(self.decoder.take());
         };
 
-        let rules = &self.flight.rules;
         // An event can still end in an error. With a declared length little is left to go wrong.
         if kind.is_response()
             && client.may_take_json()
             && (self.length.is_some() || !client.takes_events())
         {
-            client.start_json(
-                self.length
-                    .and_then(|length| self.decoder.final_length(length, rules)),
-            );
-        }
-        if self.is_delimited {
-            self.decoder.relax(rules);
+            client.start_json(final_length);
         }
         client.send(self.decoder.take(), Part::More);
     }

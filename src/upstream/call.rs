@@ -54,7 +54,6 @@ pub struct Reply {
     pub status: u16,
     pub format: Format,
     pub length: Option<u64>,
-    pub ends_on_close: bool,
     pub(super) session: Option<Box<HeaderValue>>,
 }
 
@@ -81,15 +80,13 @@ impl<'a> Call<'a> {
 
     /// Settles the era of the request, and opens a session if that needs one.
     pub async fn prepare(&mut self, client: Era) -> Result<Era, Failure> {
-        if self.upstream.era_for(client) == Era::Modern {
+        if self.upstream.eras.for_client(client) == Era::Modern {
             return Ok(Era::Modern);
         }
         match self.upstream.session(self.scope).await {
             Ok(session) => self.hop = Hop::Legacy(session),
-            Err(failure)
-                if failure.kind == Kind::Protocol && self.upstream.speaks_modern.load(Relaxed) =>
-            {
-                self.upstream.refuses_legacy.store(true, Relaxed);
+            Err(failure) if failure.kind == Kind::Protocol && self.upstream.eras.is_modern() => {
+                self.upstream.eras.refused_initialize(Instant::now());
             }
             Err(failure) => return Err(failure),
         }
@@ -200,6 +197,9 @@ impl<'a> Call<'a> {
         {
             self.tell(cancellation(id));
         }
+        if let (Some(Exchange::Http2(exchange)), Kind::Timeout) = (&self.exchange, failure.kind) {
+            exchange.distrust_if_unanswered();
+        }
         if let Some(ticket) = &mut self.ticket {
             ticket.settle(Some(failure));
         }
@@ -237,14 +237,46 @@ impl<'a> Call<'a> {
         self.ticket.as_ref().map(|ticket| ticket.endpoint)
     }
 
-    /// Sends the request to one replica after another. `None` if the session is lost.
+    /// `None` if the request needs a new session, and has not run.
     pub(super) async fn attempt(
         &mut self,
         request: &Request<'_>,
     ) -> Result<Option<Reply>, Failure> {
+        let Some(head) = self.reach(request).await? else {
+            return Ok(None);
+        };
+        let mut reply = Reply {
+            status: head.status,
+            format: head.format.unwrap_or(Format::Json),
+            length: head.length,
+            session: None,
+        };
+        if !(200..300).contains(&head.status) {
+            if let Some(failure) = status::failure(&head) {
+                self.exchange.take().into_iter().for_each(Exchange::release);
+                return Err(failure);
+            }
+            reply.format = Format::Json;
+            return Ok(Box::pin(self.read_rejection(head.status))
+                .await?
+                .then_some(reply));
+        }
+        if head.format.is_none() {
+            return Err(
+                Failure::protocol("answered with neither JSON nor an event stream")
+                    .because(format_args!("HTTP {}", head.status)),
+            );
+        }
+        reply.session = head.session;
+        Ok(Some(reply))
+    }
+
+    /// Sends the request to one replica after another, until one answers. `None` if the session's
+    /// owner is out of reach and another replica could open a new one.
+    async fn reach(&mut self, request: &Request<'_>) -> Result<Option<Head>, Failure> {
         let (mut tried, mut refusals, mut last) = (SmallVec::<[usize; 2]>::new(), 0, None);
         let has_replicas = self.upstream.endpoints.len() > 1;
-        let head = loop {
+        loop {
             // Discovery has a backoff of its own, and must not use up a breaker's probe.
             let now = Instant::now();
             let judged_at = (self.scope != Scope::Catalog).then_some(now);
@@ -271,7 +303,7 @@ impl<'a> Call<'a> {
                 Ok(exchange) => {
                     let exchange = self.exchange.insert(exchange);
                     match poll_fn(|cx| exchange.poll_head(cx, &mut self.meter)).await {
-                        Ok(head) => break head,
+                        Ok(head) => return Ok(Some(head)),
                         Err(failure) if !failure.retryable => return Err(failure),
                         Err(failure) if refusals == MAX_REFUSALS => failure,
                         Err(_) => {
@@ -284,33 +316,7 @@ impl<'a> Call<'a> {
             ticket.settle(Some(&failure));
             tried.push(ticket.endpoint.key());
             (last, self.ticket, self.exchange) = (Some(failure), None, None);
-        };
-
-        let mut reply = Reply {
-            status: head.status,
-            format: head.format.unwrap_or(Format::Json),
-            length: head.length,
-            ends_on_close: head.ends_on_close,
-            session: None,
-        };
-        if !(200..300).contains(&head.status) {
-            if let Some(failure) = status::failure(&head) {
-                self.exchange.take().into_iter().for_each(Exchange::release);
-                return Err(failure);
-            }
-            reply.format = Format::Json;
-            return Ok(Box::pin(self.read_rejection(head.status))
-                .await?
-                .then_some(reply));
         }
-        if head.format.is_none() {
-            return Err(
-                Failure::protocol("answered with neither JSON nor an event stream")
-                    .because(format_args!("HTTP {}", head.status)),
-            );
-        }
-        reply.session = head.session;
-        Ok(Some(reply))
     }
 
     /// Whether the rejection is an error to pass on, rather than a lost session.

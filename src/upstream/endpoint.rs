@@ -16,11 +16,12 @@ use url::{Position, Url};
 use super::dial::{Dialer, Network};
 use super::exchange::{Outgoing, Request};
 use super::pool::{Pool, Route};
-use super::{http1, http2};
+use super::{http1, http2, status};
 use crate::config::Link;
 use crate::limits::breaker::{Breaker, Change, Outcome, Pass};
 use crate::limits::budget::Share;
 use crate::limits::meter::Meter;
+use crate::telemetry::Throttle;
 use crate::wire::failure::Failure;
 use crate::wire::revision::Revision;
 use crate::wire::rope::Rope;
@@ -32,6 +33,8 @@ pub struct Endpoint {
     route: Arc<Route>,
     pools: ThreadLocal<Arc<Pool>>,
     breaker: Breaker,
+    /// A probe that decides nothing is followed by another at once.
+    probe_log: Throttle,
     outstanding: AtomicUsize,
     queued_errands: Arc<Semaphore>,
     running_errands: Semaphore,
@@ -78,6 +81,7 @@ impl Endpoint {
             route: Arc::new(route),
             pools: ThreadLocal::new(),
             breaker: Breaker::new(link.breaker),
+            probe_log: Throttle::default(),
             outstanding: AtomicUsize::new(0),
             queued_errands: Arc::new(Semaphore::new(MAX_QUEUED_ERRANDS as usize)),
             running_errands: Semaphore::new(MAX_RUNNING_ERRANDS),
@@ -110,7 +114,7 @@ impl Endpoint {
         counted: bool,
     ) -> Result<Ticket<'_>, Duration> {
         let pass = now.map(|now| self.breaker.admit(now)).transpose()?;
-        if pass == Some(Pass::Probe) {
+        if pass == Some(Pass::Probe) && self.probe_log.admit().is_some() {
             tracing::info!(
                 upstream = &*self.upstream,
                 address = &*self.address,
@@ -158,9 +162,9 @@ impl Endpoint {
     /// Sends a message whose response has no body that matters.
     pub async fn deliver(&self, outgoing: Outgoing<'_>) -> Result<(), Failure> {
         let mut exchange = self.pool().start(outgoing, Instant::now()).await?;
-        poll_fn(|cx| exchange.poll_head(cx, &mut Meter::new(None))).await?;
+        let head = poll_fn(|cx| exchange.poll_head(cx, &mut Meter::new(None))).await?;
         exchange.release();
-        Ok(())
+        status::failure(&head).map_or(Ok(()), Err)
     }
 }
 

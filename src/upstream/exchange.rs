@@ -58,8 +58,6 @@ pub struct Head {
     pub status: u16,
     pub format: Option<Format>,
     pub length: Option<u64>,
-    /// The body ends with its connection, so a cut looks like its end.
-    pub ends_on_close: bool,
     /// Read only in answer to `initialize`.
     pub session: Option<Box<HeaderValue>>,
     pub retry_after: Option<Duration>,

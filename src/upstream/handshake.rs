@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tokio::time::Instant;
+
 use super::Upstream;
 use super::call::{Call, Hop, Reply, mint_id};
 use super::exchange::{Event, Request};
@@ -44,26 +46,24 @@ pub type Answer = Result<String, i32>;
 impl Upstream {
     /// Finds out which era the server speaks, and what it offers.
     pub async fn greet(&self) -> Result<Greeting, Failure> {
-        if !self.is_legacy_only.load(Relaxed)
+        if self.eras.needs_probe()
             && let Some(greeting) = self.probe().await?
         {
-            self.speaks_modern.store(true, Relaxed);
+            self.eras.answered_probe(Instant::now());
             return Ok(greeting);
         }
         let session = self.session(Scope::Catalog).await?;
-        self.speaks_modern.store(false, Relaxed);
-        self.refuses_legacy.store(false, Relaxed);
-        self.is_legacy_only.store(true, Relaxed);
+        self.eras.fell_back();
         session
             .greeting
             .clone()
             .ok_or_else(|| Failure::protocol("did not introduce itself"))
     }
 
-    /// After a failed discovery: the server may have been replaced by one of another era.
-    pub fn forget_era(&self) {
-        self.is_legacy_only
-            .store(self.link.lifecycle == Lifecycle::Initialize, Relaxed);
+    /// After a failed discovery: the next one probes again, at the next replica.
+    pub fn start_over(&self) {
+        self.eras.doubt();
+        self.lister.fetch_add(1, Relaxed);
         self.sessions.end(&Scope::Catalog);
     }
 
@@ -116,7 +116,7 @@ impl Upstream {
         match &opened {
             Ok(_) => call.succeed(),
             // A modern server is within its rights to refuse.
-            Err(failure) if failure.kind == Kind::Protocol && self.speaks_modern.load(Relaxed) => {}
+            Err(failure) if failure.kind == Kind::Protocol && self.eras.is_modern() => {}
             Err(failure) => call.fail(failure, ""),
         }
         opened

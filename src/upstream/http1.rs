@@ -106,13 +106,7 @@ impl Exchange {
         cx: &mut Context<'_>,
         meter: &mut Meter<'_>,
     ) -> Poll<Result<Head, Failure>> {
-        // A server may answer before it has read the request, or hang up once it has answered.
-        if self.is_sending
-            && let Poll::Ready(sent) = self.socket.poll_flush(cx)
-        {
-            self.is_sending = false;
-            self.is_reusable = sent.is_ok();
-        }
+        self.poll_send(cx);
         loop {
             let count = ready!(meter.poll_read(cx, |cx, window| self.socket.poll_fill(cx, window)));
             let count = count.map_err(connection_lost)?;
@@ -132,6 +126,7 @@ impl Exchange {
         cx: &mut Context<'_>,
         meter: &mut Meter<'_>,
     ) -> Poll<Result<bool, Failure>> {
+        self.poll_send(cx);
         self.socket.release_input();
         let count = ready!(meter.poll_read(cx, |cx, window| self.socket.poll_fill(cx, window)));
         match count.map_err(connection_lost)? {
@@ -162,6 +157,18 @@ impl Exchange {
         }
     }
 
+    /// A server may answer before it has read the request, or hang up once it has answered. So a
+    /// failed write is not an error by itself.
+    #[inline]
+    fn poll_send(&mut self, cx: &mut Context<'_>) {
+        if self.is_sending
+            && let Poll::Ready(sent) = self.socket.poll_flush(cx)
+        {
+            self.is_sending = false;
+            self.is_reusable &= sent.is_ok();
+        }
+    }
+
     fn parse_head(&mut self) -> Result<Option<Head>, Failure> {
         loop {
             let mut head = Head::default();
@@ -174,7 +181,6 @@ impl Exchange {
             if !parsed.is_interim() {
                 head.status = parsed.status;
                 head.length = parsed.body.remaining();
-                head.ends_on_close = parsed.body.ends_on_close();
                 self.is_reusable &= parsed.keeps_alive;
                 self.body = parsed.body;
                 return Ok(Some(head));

@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -74,9 +76,15 @@ pub struct Connection {
     pub ip: IpAddr,
     sender: SendRequest<Bytes>,
     driver: JoinHandle<()>,
-    /// The size of each stream's receive window. Every open stream has a clone.
-    window: Arc<u32>,
+    /// Every open stream has a clone.
+    shared: Arc<Shared>,
     used_at: Instant,
+}
+
+struct Shared {
+    /// The size of each stream's receive window.
+    window: u32,
+    is_distrusted: AtomicBool,
 }
 
 impl Connection {
@@ -99,13 +107,17 @@ impl Connection {
             ip,
             sender,
             driver: tokio::spawn(async move { _ = connection.await }),
-            window: Arc::new(window),
+            shared: Arc::new(Shared {
+                window,
+                is_distrusted: AtomicBool::new(false),
+            }),
             used_at: Instant::now(),
         })
     }
 
     pub fn has_room(&self) -> bool {
-        self.streams() < self.sender.current_max_send_streams().clamp(1, MAX_STREAMS)
+        !self.shared.is_distrusted.load(Relaxed)
+            && self.streams() < self.sender.current_max_send_streams().clamp(1, MAX_STREAMS)
     }
 
     /// Whether it is open, and was in use lately.
@@ -113,7 +125,9 @@ impl Connection {
         if self.streams() > 0 {
             self.used_at = now;
         }
-        !self.driver.is_finished() && now - self.used_at < MAX_IDLE
+        !self.driver.is_finished()
+            && !self.shared.is_distrusted.load(Relaxed)
+            && now - self.used_at < MAX_IDLE
     }
 
     /// Fails, having sent nothing, if the connection is closing.
@@ -138,13 +152,13 @@ impl Connection {
             stage: Stage::Head(response),
             data: Rope::default(),
             unacknowledged: 0,
-            window: self.window.clone(),
+            connection: self.shared.clone(),
             wants_session: outgoing.revision.is_none(),
         })
     }
 
     fn streams(&self) -> usize {
-        Arc::strong_count(&self.window) - 1
+        Arc::strong_count(&self.shared) - 1
     }
 }
 
@@ -153,7 +167,7 @@ pub struct Exchange {
     data: Rope,
     /// Handed out, but not yet given back to the stream's window.
     unacknowledged: usize,
-    window: Arc<u32>,
+    connection: Arc<Shared>,
     wants_session: bool,
 }
 
@@ -223,8 +237,15 @@ impl Exchange {
         self.data.pop().map(Event::Data).or_else(end)
     }
 
+    /// After a timeout. The whole connection may be dead, so later calls take another.
+    pub fn distrust_if_unanswered(&self) {
+        if let Stage::Head(_) = self.stage {
+            self.connection.is_distrusted.store(true, Relaxed);
+        }
+    }
+
     pub fn window(&self) -> usize {
-        *self.window as usize
+        self.connection.window as usize
     }
 }
 

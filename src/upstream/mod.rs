@@ -3,6 +3,7 @@
 mod call;
 mod dial;
 mod endpoint;
+mod eras;
 mod exchange;
 mod handshake;
 mod http1;
@@ -13,7 +14,7 @@ mod status;
 mod tls;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -22,13 +23,21 @@ use tokio::time::Instant;
 pub use self::call::{Call, Reply, mint_id};
 pub use self::dial::Network;
 use self::endpoint::{Endpoint, Ticket};
+use self::eras::Eras;
 pub use self::exchange::{Event, Request};
 pub use self::handshake::Greeting;
 pub use self::session::Scope;
 use self::session::Sessions;
-use crate::config::{self, Lifecycle, Link};
+use crate::config::{self, Link};
 use crate::limits::budget::{Budget, Share};
-use crate::wire::revision::Era;
+
+/// The budgets of which each upstream has a share.
+pub struct Budgets {
+    pub responses: Arc<Budget>,
+    /// Large request bodies count here again once they are routed, so that those waiting on one
+    /// stalled upstream cannot take all the room.
+    pub requests: Arc<Budget>,
+}
 
 pub struct Upstream {
     link: Link,
@@ -36,17 +45,17 @@ pub struct Upstream {
     fault: Option<String>,
     endpoints: Box<[Arc<Endpoint>]>,
     share: Arc<Share>,
+    request_share: Arc<Share>,
     sessions: Sessions,
-    speaks_modern: AtomicBool,
-    /// It fell back to `initialize`, or is pinned to it, so the probe is not sent.
-    is_legacy_only: AtomicBool,
-    refuses_legacy: AtomicBool,
+    eras: Eras,
+    /// The replica that discovery asks, counting round.
+    lister: AtomicUsize,
 }
 
 impl Upstream {
-    pub fn new(config: &config::Upstream, network: &Network, budget: &Arc<Budget>) -> Self {
+    pub fn new(config: &config::Upstream, network: &Network, budgets: &Budgets) -> Self {
         let link = config.link.clone();
-        let share = budget.share();
+        let share = budgets.responses.share();
         let endpoint =
             |url| Endpoint::new(&config.name, url, &link, network, share.clone()).map(Arc::new);
         let endpoints: Result<Box<[_]>, String> = link.urls.iter().map(endpoint).collect();
@@ -54,10 +63,10 @@ impl Upstream {
             fault: link.fault.clone().or(endpoints.as_ref().err().cloned()),
             endpoints: endpoints.unwrap_or_default(),
             share,
+            request_share: budgets.requests.share(),
             sessions: Sessions::new(link.session_timeout),
-            speaks_modern: AtomicBool::new(link.lifecycle == Lifecycle::Discover),
-            is_legacy_only: AtomicBool::new(link.lifecycle == Lifecycle::Initialize),
-            refuses_legacy: AtomicBool::new(link.lifecycle == Lifecycle::Discover),
+            eras: Eras::new(link.lifecycle),
+            lister: AtomicUsize::new(0),
             link,
         }
     }
@@ -72,6 +81,10 @@ impl Upstream {
 
     pub fn share(&self) -> &Arc<Share> {
         &self.share
+    }
+
+    pub fn request_share(&self) -> &Arc<Share> {
+        &self.request_share
     }
 
     /// Whether every replica's breaker would turn a call away.
@@ -97,15 +110,6 @@ impl Upstream {
         }
     }
 
-    /// The era in which to try a call: the client's, if the server may speak it.
-    fn era_for(&self, client: Era) -> Era {
-        let is_legacy = client == Era::Legacy && !self.refuses_legacy.load(Relaxed);
-        match is_legacy || !self.speaks_modern.load(Relaxed) {
-            true => Era::Legacy,
-            false => Era::Modern,
-        }
-    }
-
     /// The least busy replica that was not `tried` and will take a call. Or else the shortest
     /// wait for a breaker, if one was in the way.
     fn pick(&self, tried: &[usize], now: Option<Instant>) -> Result<Ticket<'_>, Option<Duration>> {
@@ -113,6 +117,19 @@ impl Upstream {
             && tried.is_empty()
         {
             return only.admit(now, false).map_err(Some);
+        }
+        if now.is_none() {
+            // One discovery stays with one replica, so that a sick one cannot spoil every attempt.
+            let (first, count) = (
+                self.lister.load(Relaxed) % self.endpoints.len().max(1),
+                self.endpoints.len(),
+            );
+            let mut in_turn = self.endpoints.iter().cycle().skip(first).take(count);
+            return in_turn
+                .find(|endpoint| !tried.contains(&endpoint.key()))
+                .ok_or(None)?
+                .admit(None, false)
+                .map_err(Some);
         }
         let mut candidates: smallvec::SmallVec<[_; 8]> = (self.endpoints.iter())
             .filter(|endpoint| !tried.contains(&endpoint.key()))

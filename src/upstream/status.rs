@@ -1,11 +1,11 @@
-//! What an HTTP status other than success means for a call.
+//! What an HTTP status means for a call.
 
 use super::exchange::Head;
 use crate::wire::failure::{Failure, Kind};
 use crate::wire::json;
 use crate::wire::reply::code;
 
-/// The failure that a status stands for, whatever its body. `None` if the body may explain it.
+/// The failure that a status stands for, whatever its body. `None` if the body decides.
 #[cold]
 pub fn failure(head: &Head) -> Option<Failure> {
     let failure = match head.status {
@@ -13,7 +13,7 @@ pub fn failure(head: &Head) -> Option<Failure> {
             .no_outage()
             .before_running(),
         429 => Failure::new(Kind::RateLimited, "is limiting the rate of calls").before_running(),
-        400..500 => return None,
+        200..300 | 400..500 => return None,
         500..600 => Failure::unavailable("failed with a server error"),
         _ => Failure::protocol("answered with a redirect, which weir does not follow"),
     };
@@ -35,24 +35,34 @@ pub enum Rejection {
 impl Rejection {
     pub fn of(status: u16, body: &[u8], had_session: bool) -> Self {
         let body = str::from_utf8(body).unwrap_or_default();
-        let error = |key| json::get(body, &["error", key]);
+        let error = |key| json::get(body, &["jsonrpc"]).and(json::get(body, &["error", key]));
         let code = error("code").and_then(|code| code.parse::<i32>().ok());
-        // Servers built on the TypeScript SDK's examples answer 400 where the specification says 404.
+        let is_about_the_request = matches!(
+            code,
+            Some(code::METHOD_NOT_FOUND | code::INVALID_PARAMS | code::RESOURCE_NOT_FOUND)
+        );
         let blames_session = || {
+            let text = error("message").unwrap_or(body).to_ascii_lowercase();
             matches!(json::get(body, &["id"]), None | Some("null"))
-                && error("message")
-                    .unwrap_or(body)
-                    .to_ascii_lowercase()
-                    .contains("session")
+                && UNKNOWN_SESSION.iter().any(|phrase| text.contains(phrase))
         };
-        let failure = match status {
-            404 if had_session && code != Some(code::METHOD_NOT_FOUND) => return Self::SessionLost,
-            400 if had_session && blames_session() => return Self::SessionLost,
-            _ if code.is_some() => return Self::Error,
-            // Any caller can cause these, so they must not open the breaker for all.
-            413 | 414 | 431 => Failure::protocol("refused the request as too large").no_outage(),
-            _ => Failure::protocol("refused the request without a JSON-RPC error"),
-        };
-        Self::Failed(failure.because(format_args!("HTTP {status}")))
+        let failure = Failure::protocol("refused the request without a JSON-RPC error")
+            .because(format_args!("HTTP {status}"));
+        match status {
+            404 if had_session && !is_about_the_request => Self::SessionLost,
+            400 if had_session && blames_session() => Self::SessionLost,
+            _ if code.is_some() => Self::Error,
+            404 | 405 => Self::Failed(failure),
+            // A caller can cause the others, so they must not open the breaker for all.
+            _ => Self::Failed(failure.no_outage()),
+        }
     }
 }
+
+/// How the official SDKs, and servers built on their examples, word the 400 that they send where
+/// the specification asks for 404.
+const UNKNOWN_SESSION: [&str; 3] = [
+    "no valid session id",
+    "invalid or missing session id",
+    "server not initialized",
+];

@@ -132,16 +132,11 @@ impl Decoder {
         mem::take(&mut self.output)
     }
 
-    /// For a JSON body of `length` bytes, none of them taken yet: its length once edited, if the
-    /// rest can pass unread.
-    pub fn final_length(&mut self, length: u64, rules: &Rules) -> Option<u64> {
+    /// For a JSON body of `length` bytes, none of them taken yet. If the rest needs no edit, it will
+    /// pass unread, and this is the length of the edited whole.
+    pub fn relax(&mut self, length: u64, rules: &Rules) -> Option<u64> {
         let rest = length.checked_sub(self.size)?;
-        self.relax(rules).then(|| self.held() as u64 + rest)
-    }
-
-    /// See [`Splice::relax`].
-    pub fn relax(&mut self, rules: &Rules) -> bool {
-        self.splice.relax(rules)
+        self.splice.relax(rules).then(|| self.held() as u64 + rest)
     }
 
     fn splice(&mut self, input: &Bytes, range: Range<usize>, rules: &Rules) -> Result<(), Failure> {

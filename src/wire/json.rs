@@ -175,13 +175,15 @@ pub fn quote(text: &str) -> String {
 }
 
 /// The quoted keys and the values of an object. Empty for any other value.
-pub fn members(object: &str) -> SmallVec<[(&str, &str); 8]> {
-    let mut members = SmallVec::new();
-    let _ = Reader::new(object).object(|reader, key| {
-        members.push((key, reader.value()?));
-        Ok::<_, Error>(())
-    });
-    members
+pub fn members(object: &str) -> impl Iterator<Item = (&str, &str)> {
+    let (mut reader, mut separator) = (Reader::new(object), b'{');
+    std::iter::from_fn(move || {
+        reader
+            .eat(std::mem::replace(&mut separator, b','))
+            .then_some(())?;
+        Some((&object[reader.key().ok()?], reader.value().ok()?))
+    })
+    .fuse()
 }
 
 /// The elements of an array. Empty for any other value.
@@ -198,10 +200,7 @@ pub fn elements(array: &str) -> Vec<&str> {
 pub fn get<'a>(value: &'a str, path: &[impl AsRef<str>]) -> Option<&'a str> {
     path.iter().try_fold(value, |object, name| {
         let named = |(key, _): &(&str, &str)| string(key).is_some_and(|key| key == name.as_ref());
-        members(object)
-            .into_iter()
-            .rfind(named)
-            .map(|found| found.1)
+        members(object).filter(named).last().map(|found| found.1)
     })
 }
 

@@ -94,6 +94,9 @@ impl Splice {
             State::Done if summary.id.is_none() && summary.kind == Some(Kind::Result) => {
                 Err(Malformed)
             }
+            State::Done if summary.code.is_none() && summary.kind == Some(Kind::Error) => {
+                Err(Malformed)
+            }
             State::Done | State::Relaxed if summary.kind.is_some() => Ok(Some(summary)),
             _ => Err(Malformed),
         }

@@ -79,6 +79,7 @@ fn what_is_no_message_is_malformed() {
         "[]",
         "{}",
         r#"{"status":"ok"}"#,
+        r#"{"error":"invalid token"}"#,
         r#"{"result":{}}"#,
         r#"{"id":7,"result":{}"#,
         r#"{"id":7,"result":{]}"#,
@@ -107,7 +108,7 @@ fn only_a_result_can_be_misaddressed() {
     };
     assert!(misaddressed(r#"{"id":8,"result":{}}"#));
     assert!(!misaddressed(r#"{"id":7,"result":{}}"#));
-    assert!(!misaddressed(r#"{"id":null,"error":{}}"#));
+    assert!(!misaddressed(r#"{"id":null,"error":{"code":1}}"#));
 }
 
 #[test]
