@@ -226,3 +226,13 @@ async fn assert_unharmed(rig: &Rig) {
     assert_eq!(rig.upstream.calls(), 0);
     rig.assert_serves().await;
 }
+
+#[tokio::test]
+async fn an_overlong_name_is_refused_unsent() {
+    let rig = Rig::new("").await;
+    let client = rig.client.at("/mcp/a");
+    assert!(client.call(&"n".repeat(16 * KIB)).await.succeeded());
+    let answer = client.call(&"n".repeat(16 * KIB + 1)).await;
+    answer.error(200, INVALID_PARAMS);
+    assert_eq!(rig.upstream.calls(), 1);
+}

@@ -178,3 +178,14 @@ async fn probe(rig: &Rig) -> (Pending, Exchange) {
 }
 
 const A: &[(&str, &str)] = &[("upstream", "a")];
+
+#[tokio::test]
+async fn a_refusal_that_one_caller_can_cause_does_not_count() {
+    let rig = Rig::new("breaker = { failures = 1, open = '1h' }").await;
+    for status in [400, 413, 414, 431] {
+        let (pending, call) = rig.hold().await;
+        call.status(status);
+        pending.answer().await.failure("upstream_protocol_error");
+    }
+    rig.assert_serves().await;
+}

@@ -131,6 +131,24 @@ async fn an_unfinished_request_holds_its_bytes_until_its_sender_leaves() {
     eventually("room for a large request", is_served).await;
 }
 
+#[tokio::test]
+async fn large_requests_that_wait_on_one_upstream_leave_room_for_another() {
+    let b = Upstream::modern("b");
+    let rig = Rig::new(&b.config(&format!("{REQUESTS}wait = '50ms'"))).await;
+    let arguments = padding(100 * KIB);
+    let mut stalled = Vec::new();
+    loop {
+        let mut pending = rig.client.call_with("a__hold", &arguments).start();
+        tokio::select! {
+            call = rig.upstream.held() => stalled.push((pending, call)),
+            () = pending.answered() => break,
+        }
+    }
+    assert!(!stalled.is_empty());
+    let answer = rig.client.call_with("b__echo", &arguments).await;
+    assert_eq!(answer.said(), "b/echo");
+}
+
 /// Admits a crowd of calls, each of which then stalls just short of its first window.
 async fn exhaust(rig: &Rig) -> Vec<(Pending, Exchange)> {
     let mut calls = Vec::new();

@@ -226,3 +226,13 @@ async fn ttl(client: &Client) -> u64 {
         .as_u64()
         .unwrap()
 }
+
+#[tokio::test]
+async fn a_failing_side_list_does_not_take_the_tools_away() {
+    let script = Script::modern().with(|s| s.failing = Some(("prompts/list", 500)));
+    let rig = Rig::scripted(script, "").await;
+    assert_eq!(rig.client.tools().await, ["a__echo", "a__hold"]);
+    assert!(rig.client.prompts().await.is_empty());
+    let method = [("method", "prompts/list")];
+    rig.weir.logged("list failed", &method).await;
+}

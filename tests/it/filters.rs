@@ -166,3 +166,14 @@ async fn assert_gated(client: &Client, upstream: &Upstream) {
             .any(|request| request.body.contains("secret"))
     );
 }
+
+#[tokio::test]
+async fn a_query_or_fragment_cannot_make_a_uri_match() {
+    let rig = Rig::new("expose_resources = ['file:///*.md']").await;
+    let client = rig.client.at("/mcp/a");
+    assert!(client.read("file:///notes.md").await.succeeded());
+    for uri in ["file:///key?.md", "file:///key#.md"] {
+        client.read(uri).await.error(200, INVALID_PARAMS);
+    }
+    assert_eq!(rig.upstream.received("resources/read").len(), 1);
+}

@@ -1,6 +1,11 @@
 //! What the log tells an operator, and what it never tells.
 
+use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
 use serde_json::{Value, json};
+use socket2::SockRef;
 
 use crate::support::*;
 
@@ -116,4 +121,32 @@ async fn secrets_and_arguments_reach_neither_the_log_nor_an_error() {
 
 fn failing() -> Script {
     Script::modern().with(|s| s.failing = Some(("tools/call", 500)))
+}
+
+#[tokio::test]
+async fn the_default_format_is_a_line_of_text_and_a_blocked_log_holds_up_no_call() {
+    let upstream = Upstream::start("a", failing());
+    let setup = Setup::new();
+    let open = "[server]\nlisten = '127.0.0.1:0'\n[auth]\nanonymous = true\n";
+    setup.write("weir.toml", &format!("{open}{}", upstream.config("")));
+    let (log, stderr) = UnixStream::pair().unwrap();
+    let filler = stderr.try_clone().unwrap();
+    let mut command = tokio::process::Command::from(setup.command("serve"));
+    command.stderr(OwnedFd::from(stderr)).kill_on_drop(true);
+    let _weir = command.spawn().unwrap();
+
+    let mut line = String::new();
+    BufReader::new(&log).read_line(&mut line).unwrap();
+    let (_, rest) = line.split_once(r#" INFO listening address=""#).unwrap();
+    let address = rest.split('"').next().unwrap();
+
+    // Nobody reads the log from here on, so this leaves no room for another byte.
+    while SockRef::from(&filler)
+        .send_with_flags(b" ", nix::libc::MSG_DONTWAIT)
+        .is_ok()
+    {}
+    let client = Client::to(address);
+    for _ in 0..10 {
+        client.call("a__echo").await.failure("upstream_unavailable");
+    }
 }

@@ -42,6 +42,13 @@ async fn discovery_passes_over_a_replica_that_is_down() {
 }
 
 #[tokio::test]
+async fn discovery_passes_over_a_replica_that_cannot_list() {
+    let sick = Script::modern().with(|s| s.failing = Some(("tools/list", 500)));
+    let pair = Pair::of([Upstream::start("a", sick), Upstream::modern("a")], "").await;
+    assert_eq!(pair.client.tools().await, ["a__echo", "a__hold"]);
+}
+
+#[tokio::test]
 async fn a_call_that_was_sent_is_not_tried_on_another_replica() {
     let pair = Pair::start(Script::modern(), "").await;
     for fault in [Exchange::hang_up, |call: Exchange| call.status(503)] {

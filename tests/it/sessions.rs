@@ -1,6 +1,7 @@
 //! The sealed ids that weir gives to legacy clients, and the sessions it holds upstream.
 
 use futures_util::future::join_all;
+use serde_json::json;
 
 use crate::support::*;
 
@@ -165,6 +166,25 @@ async fn a_404_is_resent_once_and_only_if_there_was_a_session_to_lose() {
 }
 
 #[tokio::test]
+async fn a_400_is_resent_only_if_it_says_that_the_session_is_unknown() {
+    for (message, is_resent) in [
+        ("Bad Request: No valid session ID provided", true),
+        ("The session timer of this tool must be positive", false),
+    ] {
+        let rig = Rig::scripted(Script::legacy(), "").await;
+        let (pending, call) = rig.hold().await;
+        let error = json!({"code": -32000, "message": message});
+        let body = json!({"jsonrpc": "2.0", "id": null, "error": error});
+        call.respond(400, JSON, body.to_string());
+        if is_resent {
+            rig.upstream.held().await.say("again");
+        }
+        assert_eq!(pending.answer().await.succeeded(), is_resent, "{message}");
+        assert_eq!(rig.upstream.calls(), 1 + usize::from(is_resent));
+    }
+}
+
+#[tokio::test]
 async fn a_handshake_survives_the_client_that_started_it() {
     let rig = Rig::scripted(Script::legacy(), "").await;
     rig.upstream.edit(|script| script.held.push("initialize"));
@@ -220,16 +240,15 @@ async fn a_broken_stream_is_resumed_after_its_last_whole_event() {
         let (pending, mut call) = rig.hold().await;
         let response = call.saying("resumed");
         call.begin("text/event-stream");
-        call.end(&format!(
-            "id: e1\nretry: 1\ndata:\n\nid: e2\ndata: {}",
-            &response[..20]
-        ))
-        .await;
+        call.write("id: e1\nretry: 1\ndata:\n\nid: e2\ndata: ")
+            .await;
+        call.write(&response[..20]).await;
+        drop(call);
 
         let mut get = rig.upstream.held().await;
         assert_eq!(get.request.header("last-event-id"), Some("e1"));
         get.begin("text/event-stream");
-        get.end(&format!("id: e2\ndata: {response}\n\n")).await;
+        get.write(format!("id: e2\ndata: {response}\n\n")).await;
         assert_eq!(pending.answer().await.said(), "resumed");
         assert_eq!(rig.upstream.calls(), 1);
     }
@@ -240,7 +259,8 @@ async fn a_stream_that_cannot_be_resumed_is_not_called_again() {
     let rig = Rig::pairing((Era::Modern, Era::Legacy), "").await;
     let (pending, mut call) = rig.hold().await;
     call.begin("text/event-stream");
-    call.end("id: e1\nretry: 1\ndata:\n\n").await;
+    call.write("id: e1\nretry: 1\ndata:\n\n").await;
+    drop(call);
     assert_eq!(
         pending.answer().await.failure("upstream_unavailable")["retryable"],
         false

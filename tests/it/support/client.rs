@@ -24,8 +24,12 @@ pub struct Client {
 impl Client {
     /// A modern client of `/mcp`, over HTTP/1.1.
     pub fn new(weir: &Weir) -> Self {
+        Self::to(&weir.address())
+    }
+
+    pub fn to(address: &str) -> Self {
         Self {
-            endpoint: Endpoint::http1(weir.address()),
+            endpoint: Endpoint::http1(address.into()),
             session: None,
             path: "/mcp".into(),
             token: None,
