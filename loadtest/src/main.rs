@@ -11,6 +11,8 @@ use weir_loadtest::mock::{self, Mock};
 enum Command {
     /// Serve a mock MCP server
     Mock(mock::Options),
+    /// Serve the mock on standard input and output, in the legacy era
+    Stdio,
     /// Call a tool at an MCP URL over and over, and check every answer
     #[cfg(target_os = "linux")]
     Load(weir_loadtest::load::Options),
@@ -23,6 +25,7 @@ fn main() -> ExitCode {
     raise_descriptor_limit();
     let outcome = match Command::parse() {
         Command::Mock(options) => serve(options),
+        Command::Stdio => mock::stdio::serve(),
         #[cfg(target_os = "linux")]
         Command::Load(options) => weir_loadtest::load::run(options),
         #[cfg(target_os = "linux")]

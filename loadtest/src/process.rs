@@ -29,6 +29,10 @@ impl ProcessTree {
         Ok(Self(members))
     }
 
+    pub(crate) fn keep_root(&mut self) {
+        self.0.truncate(1);
+    }
+
     pub(crate) fn cpu(&self) -> Result<CpuTime> {
         let mut cpu = CpuTime::default();
         for &pid in &self.0 {

@@ -1,13 +1,15 @@
 //! Who is calling, and from where.
 
 mod origin;
+mod seal;
 mod session;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use self::origin::{Exposure, Origins};
-pub use self::session::{ClientSession, Sealer};
+pub use self::seal::{Purpose, Sealer};
+pub use self::session::{ClientSession, nonce};
 use crate::config::{self, Allow, Config};
 
 pub struct Caller {
@@ -35,7 +37,9 @@ impl Caller {
 pub struct Callers {
     /// Only digests are compared, and those in constant time, so timing tells nothing of a token.
     by_digest: HashMap<blake3::Hash, Arc<Caller>, ahash::RandomState>,
+    by_id: HashMap<u128, Arc<Caller>, ahash::RandomState>,
     anonymous: Option<Arc<Caller>>,
+    only: Option<Arc<Caller>>,
     are_alike: bool,
 }
 
@@ -47,14 +51,25 @@ pub enum Denial {
 
 impl Callers {
     pub fn new(config: &Config) -> Self {
-        let entry = |caller: &config::Caller| {
-            let digest = blake3::hash(caller.token.expose().as_bytes());
-            (digest, Caller::new(&caller.name, caller.allow.clone()))
-        };
+        let anonymous =
+            (config.anonymous).then(|| Caller::new(config::Caller::ANONYMOUS, Allow::default()));
+        let mut by_id: HashMap<_, _, _> = anonymous
+            .iter()
+            .map(|caller| (caller.id, caller.clone()))
+            .collect();
+        let mut by_digest = HashMap::default();
+        for config in &config.callers {
+            let caller = Caller::new(&config.name, config.allow.clone());
+            let digest =
+                (config.token.as_ref()).map(|token| blake3::hash(token.expose().as_bytes()));
+            by_digest.extend(digest.map(|digest| (digest, caller.clone())));
+            by_id.insert(caller.id, caller);
+        }
         Self {
-            by_digest: config.callers.iter().map(entry).collect(),
-            anonymous: (config.anonymous)
-                .then(|| Caller::new(config::Caller::ANONYMOUS, Allow::default())),
+            only: by_id.values().next().filter(|_| by_id.len() == 1).cloned(),
+            by_id,
+            by_digest,
+            anonymous,
             are_alike: config
                 .callers
                 .iter()
@@ -75,6 +90,15 @@ impl Callers {
                 .ok_or(Denial::BadToken),
             _ => Err(Denial::BadToken),
         }
+    }
+
+    pub fn by_id(&self, id: u128) -> Option<&Arc<Caller>> {
+        self.by_id.get(&id)
+    }
+
+    /// The caller, if there is only one.
+    pub fn only(&self) -> Option<&Arc<Caller>> {
+        self.only.as_ref()
     }
 
     /// Whether every caller sees the same.

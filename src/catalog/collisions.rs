@@ -1,6 +1,5 @@
 //! Warns, once each, of names that two upstreams claim and of names that had to be aliased.
 
-use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -27,13 +26,13 @@ impl Watcher {
 pub struct Reported(Mutex<AHashSet<(String, String)>>);
 
 async fn watch(sources: Weak<[Arc<Source>]>, shared: Arc<Shared>) {
+    let mut changes = shared.changes.subscribe();
     loop {
-        let mut changed = pin!(shared.listing_changed.notified());
-        changed.as_mut().enable();
+        changes.mark_unchanged();
         if let Some(sources) = sources.upgrade() {
             report(&sources, &mut shared.reported.0.lock());
         }
-        changed.await;
+        let _ = changes.changed().await;
         // Discoveries come in bursts, and each report reads every name.
         tokio::time::sleep(
             Duration::from_micros(200) * sources.upgrade().map_or(0, |all| all.len() as u32),
@@ -46,7 +45,7 @@ fn report(sources: &[Arc<Source>], reported: &mut AHashSet<(String, String)>) {
     let before = std::mem::take(reported);
     let listings: Vec<_> = sources
         .iter()
-        .filter_map(|source| Some((source, source.listing().clone()?)))
+        .filter_map(|source| Some((source, source.base.listing().clone()?)))
         .collect();
     for kind in Kind::ALL {
         let mut owners = AHashMap::new();

@@ -7,18 +7,25 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::section::Section;
-use super::source::{List, Listing, Source};
+use super::shelf::{List, Listing, Shelf};
+use super::source::Source;
 use crate::upstream::Greeting;
-use crate::wire::failure::{self, Failure};
+use crate::wire::capabilities::Capabilities;
+use crate::wire::failure::{self, Failure, Stage};
 use crate::wire::json;
 use crate::wire::method::{Kind, Method};
 use crate::wire::reply::code;
 use crate::wire::revision::Era;
 
-pub async fn discover(source: &Source) -> Result<Listing, Failure> {
-    let fetched_at = Instant::now();
-    let greeting = source.upstream.greet().await?;
-    let old = source.listing().clone();
+pub async fn fetch_all(
+    source: &Source,
+    shelf: &Shelf,
+    greeting: Greeting,
+    fetched_at: Instant,
+) -> Result<Listing, Failure> {
+    // Most servers list the same to everyone, and the sections are then shared.
+    let old = (shelf.listing().clone()).or_else(|| source.base.listing().clone());
+    let fetch = |kind| fetch(source, shelf.declared, &greeting, kind);
     let mut lists = Vec::new();
     for kind in Kind::ALL {
         let old = old
@@ -27,12 +34,13 @@ pub async fn discover(source: &Source) -> Result<Listing, Failure> {
             .map(|old| &old.list(kind).section);
         let assemble = |pages: &[String]| assemble(source, kind, greeting.era, pages, old);
         if kind == Kind::Tool {
-            lists.push(assemble(&fetch(source, &greeting, kind).await?)?);
+            let list = fetch(kind).await.and_then(|pages| assemble(&pages));
+            lists.push(list.map_err(|failure| failure.at(Stage::List))?);
             continue;
         }
         // A broken side list must not take the tools away, so it gives up before the discovery does.
         let deadline = fetched_at + source.config.link.discover_timeout.mul_f64(0.9);
-        let pages = timeout_at(deadline, fetch(source, &greeting, kind)).await;
+        let pages = timeout_at(deadline, fetch(kind)).await;
         let pages = pages.unwrap_or_else(|_| {
             Err(Failure::timeout(
                 "did not answer within its discover timeout",
@@ -66,19 +74,27 @@ pub async fn discover(source: &Source) -> Result<Listing, Failure> {
 }
 
 /// The results of each page, as JSON text.
-async fn fetch(source: &Source, greeting: &Greeting, kind: Kind) -> Result<Vec<String>, Failure> {
+async fn fetch(
+    source: &Source,
+    declared: Capabilities,
+    greeting: &Greeting,
+    kind: Kind,
+) -> Result<Vec<String>, Failure> {
     let method = Method::List(kind);
-    let declared = method
-        .capability()
-        .and_then(|name| json::get(&greeting.capabilities, &[name]));
-    if matches!(declared, None | Some("null")) || source.filter(kind).is_empty() {
+    let is_offered =
+        (method.capability()).is_some_and(|name| greeting.capability(&[name]).is_some());
+    if !is_offered || source.filter(kind).is_empty() {
         return Ok(Vec::new());
     }
 
     let (mut pages, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), None::<String>);
     let mut room = MAX_LIST_BYTES;
     loop {
-        let page = match source.upstream.list(method, cursor.as_deref(), room).await {
+        let page = match source
+            .upstream
+            .list(declared, method, cursor.as_deref(), room)
+            .await
+        {
             Ok(Ok(page)) => page,
             Ok(Err(code::METHOD_NOT_FOUND)) if pages.is_empty() => return Ok(pages),
             Ok(Err(code)) => {

@@ -1,76 +1,213 @@
-//! The task that keeps one upstream's listing fresh.
+//! The task that keeps one shelf fresh.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::Notify;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::source::{Listing, Source};
-use super::{Shared, discovery};
-use crate::wire::failure::Failure;
+use super::discovery;
+use super::shelf::{Listing, Shelf, Wishes};
+use super::source::Source;
+use crate::limits::backoff::Backoff;
+use crate::upstream::{Greeting, Observer};
+use crate::wire::capabilities::Capabilities;
+use crate::wire::failure::{Failure, Stage};
 use crate::wire::method::Kind;
+use crate::wire::revision::Era;
 
 /// For a listing that came without a lifetime.
 pub const DEFAULT_TTL: Duration = Duration::from_secs(60);
 
-pub async fn keep(source: Weak<Source>, wanted: Arc<Notify>, shared: Arc<Shared>) {
-    let mut due = match source.upgrade() {
-        Some(source) if source.upstream.fault().is_some() => return report_fault(&source),
-        Some(source) => first_due(&source),
-        None => return,
+/// It holds neither while it waits, so that both can be dropped.
+pub async fn keep(source: Weak<Source>, shelf: Weak<Shelf>) {
+    let both = || source.upgrade().zip(shelf.upgrade());
+    let Some(mut keeper) = both().and_then(|(source, shelf)| Keeper::new(&source, &shelf)) else {
+        return;
     };
-    let (mut earliest, mut backoff) = (Instant::now(), MIN_BACKOFF);
     loop {
-        let tick = Instant::now() + SESSION_SWEEP;
-        let is_wanted = timeout_at(due.map_or(tick, |due| due.min(tick)), wanted.notified())
-            .await
-            .is_ok();
-        if is_wanted {
-            sleep_until(due.map_or(earliest, |due| due.min(earliest))).await;
-        }
-        let Some(source) = source.upgrade() else {
+        let is_due = keeper.wait().await;
+        let Some((source, shelf)) = both() else {
             return;
         };
-        source.upstream.expire_sessions();
-        if !is_wanted && due.is_none_or(|due| Instant::now() < due) {
-            continue;
+        keeper.tidy(&source, &shelf);
+        if is_due {
+            Box::pin(keeper.refresh(&source, &shelf)).await;
         }
-
-        // What was asked for until now is about to be fetched.
-        wanted.notified().now_or_never();
-        let outcome = Box::pin(discover(&source, &shared)).await;
-        let pause = match &outcome {
-            Ok(listing) => {
-                backoff = MIN_BACKOFF;
-                period(listing)
-            }
-            Err(_) => {
-                let pause = backoff.mul_f64(0.75 + fastrand::f64() / 4.0);
-                backoff = (backoff * 2).min(MAX_BACKOFF);
-                pause
-            }
-        };
-        publish(&source, outcome, &shared);
-        (earliest, due) = (Instant::now() + MIN_PERIOD, Some(Instant::now() + pause));
     }
 }
 
-fn report_fault(source: &Source) {
-    let reason = source.upstream.fault().unwrap_or_default();
-    tracing::warn!(upstream = source.name(), reason, "upstream unavailable");
-    source.publish(Err(
-        Failure::unavailable("is not set up correctly in weir").because(reason)
-    ));
+struct Keeper {
+    wishes: Arc<Wishes>,
+    /// Absent while a discovery waits to be wanted.
+    due: Option<Instant>,
+    /// For one that a client asks for.
+    earliest: Instant,
+    retries: Backoff,
+    /// Hears of changes at a modern server.
+    watch: Option<AbortOnDropHandle<()>>,
+    watches: Backoff,
+    is_hidden: bool,
 }
 
-/// `None` if the first discovery waits to be wanted.
-fn first_due(source: &Source) -> Option<Instant> {
-    match &*source.listing() {
-        Some(listing) => Some(listing.fetched_at + period(listing)),
-        None => (!source.config.lazy).then(Instant::now),
+impl Keeper {
+    /// `None` if there is nothing that it could do.
+    fn new(source: &Source, shelf: &Shelf) -> Option<Self> {
+        if let Some(reason) = source.upstream.fault() {
+            let fault = Failure::unavailable("is not set up correctly in weir").because(reason);
+            publish(source, shelf, Err(fault));
+            return None;
+        }
+        let is_needed = !source.config.lazy || shelf.listing().is_some();
+        Some(Self {
+            wishes: shelf.wishes.clone(),
+            due: is_needed.then(Instant::now),
+            earliest: Instant::now(),
+            retries: Backoff::default(),
+            watch: None,
+            watches: Backoff::default(),
+            is_hidden: false,
+        })
+    }
+
+    /// Returns whether it is time for a discovery, and not just to tidy up.
+    async fn wait(&mut self) -> bool {
+        let wanted = &self.wishes.wanted;
+        let tick = Instant::now() + TICK;
+        let until = |limit: Instant| self.due.map_or(limit, |due| due.min(limit));
+        if timeout_at(until(tick), wanted.notified()).await.is_err() {
+            return self.due.is_some_and(|due| due <= Instant::now());
+        }
+        while !self.wishes.is_outdated.load(Relaxed) {
+            if timeout_at(until(self.earliest), wanted.notified())
+                .await
+                .is_err()
+            {
+                return true;
+            }
+        }
+        sleep_until(until(Instant::now() + BURST)).await;
+        true
+    }
+
+    fn tidy(&mut self, source: &Source, shelf: &Arc<Shelf>) {
+        let link = &source.config.link;
+        if shelf.declared == Capabilities::NONE {
+            source.upstream.expire_sessions();
+            let is_hidden = link.breaker.hide && source.upstream.is_broken(Instant::now());
+            if std::mem::replace(&mut self.is_hidden, is_hidden) != is_hidden {
+                source.shared.announce();
+            }
+        } else if shelf.used_at.lock().elapsed() > link.session_timeout.max(MIN_SHELF_LIFE) {
+            (source.variants.lock()).retain(|other| !Arc::ptr_eq(other, shelf));
+            source.upstream.stop_listing(shelf.declared);
+        }
+    }
+
+    async fn refresh(&mut self, source: &Arc<Source>, shelf: &Shelf) {
+        // What was asked for until now is about to be fetched.
+        self.wishes.wanted.notified().now_or_never();
+        self.wishes.is_outdated.store(false, Relaxed);
+        let outcome = self.discover(source, shelf).await;
+        let now = Instant::now();
+        self.earliest = now + MIN_PERIOD;
+        self.due = match &outcome {
+            Ok(listing) => {
+                self.retries = Backoff::default();
+                // Listing on a timer would keep an idle program running for good.
+                (!source.upstream.is_program()).then(|| now + period(listing))
+            }
+            Err(_) => Some(self.retries.attempt(now)),
+        };
+        publish(source, shelf, outcome);
+    }
+
+    /// Gives each replica a try.
+    async fn discover(&mut self, source: &Arc<Source>, shelf: &Shelf) -> Result<Listing, Failure> {
+        let mut known = None;
+        if shelf.declared != Capabilities::NONE {
+            source.discovered(Instant::now).await;
+            let greeting = source.greeting().ok_or_else(|| source.outage())?;
+            known = Some(greeting).filter(|greeting| greeting.era == Era::Modern);
+        }
+        let mut untried = source.config.link.urls.len();
+        loop {
+            let outcome = self.discover_once(source, shelf, known.clone()).await;
+            untried = untried.saturating_sub(1);
+            if outcome.is_err() {
+                self.watch = None;
+                source.upstream.start_over(shelf.declared);
+            }
+            if outcome.is_ok() || untried == 0 {
+                return outcome;
+            }
+        }
+    }
+
+    async fn discover_once(
+        &mut self,
+        source: &Arc<Source>,
+        shelf: &Shelf,
+        known: Option<Greeting>,
+    ) -> Result<Listing, Failure> {
+        let turn = source.shared.discoveries.acquire().await;
+        let started_at = Instant::now();
+        let deadline = started_at + source.config.link.discover_timeout;
+        let late = |stage| {
+            let failure =
+                Failure::timeout("did not list what it offers within its discover timeout");
+            move |_| failure.at(stage)
+        };
+        let mut discovery = pin!(async {
+            let greeting = match known {
+                Some(greeting) => greeting,
+                None => (timeout_at(deadline, source.upstream.greet(shelf.declared)).await)
+                    .map_err(late(Stage::Initialize))??,
+            };
+            self.watch(source, shelf.declared, &greeting).await;
+            let lists = discovery::fetch_all(source, shelf, greeting, started_at);
+            (timeout_at(deadline, lists).await).map_err(late(Stage::List))?
+        });
+        match timeout(MAX_TURN, &mut discovery).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                // Stalled upstreams must not keep healthy ones waiting for a turn.
+                drop(turn);
+                discovery.await
+            }
+        }
+    }
+
+    /// Starts to hear of changes before the lists are fetched, so that none is missed.
+    async fn watch(&mut self, source: &Arc<Source>, declared: Capabilities, greeting: &Greeting) {
+        if self.watch.as_ref().is_some_and(|task| !task.is_finished())
+            || !greeting.reports_changes()
+        {
+            return;
+        }
+        let (opening, opened) = oneshot::channel::<()>();
+        let (upstream, greeting) = (source.upstream.clone(), greeting.clone());
+        let (source, next_try) = (Arc::downgrade(source), self.watches.attempt(Instant::now()));
+        let task = tokio::spawn(async move {
+            let patience = upstream.link().discover_timeout;
+            let watching = timeout(patience, upstream.watch_lists(declared, &greeting)).await;
+            drop(opening);
+            if let Ok(Ok(Some(mut subscription))) = watching
+                && subscription.run().await
+            {
+                sleep_until(next_try).await;
+                source
+                    .upgrade()
+                    .iter()
+                    .for_each(|source| source.lists_changed());
+            }
+        });
+        self.watch = Some(AbortOnDropHandle::new(task));
+        let _ = timeout(WATCH_WAIT, opened).await;
     }
 }
 
@@ -83,53 +220,18 @@ fn period(listing: &Listing) -> Duration {
         .max(MIN_PERIOD)
 }
 
-/// Gives each replica a try.
-async fn discover(source: &Source, shared: &Shared) -> Result<Listing, Failure> {
-    let mut untried = source.config.link.urls.len();
-    loop {
-        let outcome = discover_once(source, shared).await;
-        untried = untried.saturating_sub(1);
-        if outcome.is_err() {
-            source.upstream.start_over();
-        }
-        if outcome.is_ok() || untried == 0 {
-            return outcome;
-        }
-    }
-}
-
-async fn discover_once(source: &Source, shared: &Shared) -> Result<Listing, Failure> {
-    let turn = shared.discoveries.acquire().await;
-    let mut discovery = pin!(timeout(
-        source.config.link.discover_timeout,
-        discovery::discover(source)
-    ));
-    let outcome = match timeout(MAX_TURN, &mut discovery).await {
-        Ok(outcome) => outcome,
-        Err(_) => {
-            // Stalled upstreams must not keep healthy ones waiting for a turn.
-            drop(turn);
-            discovery.await
-        }
-    };
-    outcome.unwrap_or_else(|_| {
-        Err(Failure::timeout(
-            "did not list what it offers within its discover timeout",
-        ))
-    })
-}
-
-fn publish(source: &Source, outcome: Result<Listing, Failure>, shared: &Shared) {
-    let upstream = source.name();
+fn publish(source: &Source, shelf: &Shelf, outcome: Result<Listing, Failure>) {
+    let (upstream, is_base) = (source.name(), shelf.declared == Capabilities::NONE);
     match outcome {
         Ok(listing) => {
             let digests =
                 |listing: &Listing| Kind::ALL.map(|kind| listing.list(kind).section.digest);
-            let changed = source.listing().as_deref().map(digests) != Some(digests(&listing));
+            let changed = shelf.listing().as_deref().map(digests) != Some(digests(&listing));
             let era = listing.greeting.era.as_str();
             let [tools, prompts, resources, templates] =
                 Kind::ALL.map(|kind| listing.list(kind).section.entries.len());
-            if source.publish(Ok(listing)) || changed {
+            let had_failed = shelf.publish(Ok(listing));
+            if is_base && (had_failed || changed) {
                 tracing::info!(
                     upstream,
                     era,
@@ -139,21 +241,33 @@ fn publish(source: &Source, outcome: Result<Listing, Failure>, shared: &Shared) 
                     prompts,
                     "upstream ready"
                 );
-                shared.listing_changed.notify_waiters();
+            }
+            if changed {
+                source.shared.announce();
             }
         }
         Err(failure) => {
             let reason = failure.to_string();
-            if !source.publish(Err(failure)) {
-                tracing::warn!(upstream, reason, "upstream unavailable");
+            match (shelf.publish(Err(failure)), is_base) {
+                (true, _) => return,
+                (false, true) => tracing::warn!(upstream, reason, "upstream unavailable"),
+                (false, false) if source.is_listed() => {
+                    let capabilities = shelf.declared.to_json().to_string();
+                    tracing::warn!(upstream, capabilities, reason, "list failed");
+                }
+                (false, false) => {}
             }
+            source.shared.announce();
         }
     }
 }
 
 /// However often clients ask, discoveries are this far apart.
 const MIN_PERIOD: Duration = Duration::from_secs(1);
-const MIN_BACKOFF: Duration = Duration::from_millis(250);
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// Changes that a server reports within this time are fetched together.
+const BURST: Duration = Duration::from_millis(250);
 const MAX_TURN: Duration = Duration::from_secs(1);
-const SESSION_SWEEP: Duration = Duration::from_secs(2);
+const WATCH_WAIT: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_secs(2);
+/// Longer than a listening client goes without looking at its shelves.
+const MIN_SHELF_LIFE: Duration = Duration::from_secs(180);

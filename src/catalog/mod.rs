@@ -7,20 +7,28 @@ mod collisions;
 mod discovery;
 mod keeper;
 mod names;
+mod outline;
 mod route;
 mod section;
+mod shelf;
 mod source;
+mod topics;
 mod view;
 
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use tokio::sync::{Notify, Semaphore};
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, watch};
 
 use self::collisions::Watcher;
+pub use self::outline::Outline;
+use self::outline::Outlines;
 use self::route::Stems;
 pub use self::route::{Miss, Target};
 pub use self::source::Source;
+pub use self::topics::{Subscriber, Subscription, Unsubscribed};
+pub use self::view::Viewer;
 use self::view::Views;
 use crate::config::Config;
 use crate::limits::budget::{Budget, Share};
@@ -32,35 +40,32 @@ pub struct Catalog {
     by_name: AHashMap<Box<str>, usize>,
     stems: Stems,
     views: Views,
+    outlines: Outlines,
     shared: Arc<Shared>,
     _watcher: Watcher,
 }
 
 impl Catalog {
     /// Starts discovery on the current runtime. Takes over from `old` whatever did not change.
-    pub fn new(config: &Config, old: Option<&Self>) -> Self {
+    /// `only_caller` is the caller's id, if the config has just one.
+    pub fn new(config: &Config, only_caller: Option<u128>, old: Option<&Self>) -> Self {
         let shared = old.map_or_else(Shared::new, |old| old.shared.clone());
         let network = Network::default();
         let sources: Arc<[_]> = (config.upstreams.iter())
             .map(|config| {
                 let old = old.and_then(|old| old.source(&config.name));
                 // An upstream that could not be set up gets another try.
-                match old.filter(|old| {
+                let kept = old.filter(|old| {
                     *old.upstream.link() == config.link && old.upstream.fault().is_none()
-                }) {
-                    Some(old) if old.config == *config => old.clone(),
-                    Some(old) => Source::start(
-                        config,
-                        old.upstream.clone(),
-                        old.listing_for(config),
-                        &shared,
-                    ),
-                    None => {
-                        let upstream = Upstream::new(config, &network, &shared.budgets);
-                        Source::start(config, Arc::new(upstream), None, &shared)
-                    }
-                }
+                });
+                let upstream = match kept {
+                    Some(kept) if kept.config == *config => return kept.clone(),
+                    Some(kept) => kept.upstream.clone(),
+                    None => Arc::new(Upstream::new(config, &network, &shared.budgets)),
+                };
+                Source::start(config, upstream, old.map(|old| &**old), &shared)
             })
+            .inspect(|source| source.attach(only_caller))
             .collect();
 
         let weights = |share: fn(&Upstream) -> &Arc<Share>| -> Vec<_> {
@@ -83,6 +88,7 @@ impl Catalog {
                 .collect(),
             stems: Stems::new(&sources),
             views: Views::new(),
+            outlines: Outlines::new(),
             _watcher: Watcher::start(&sources, &shared),
             sources,
             shared,
@@ -91,6 +97,16 @@ impl Catalog {
 
     pub fn sources(&self) -> &[Arc<Source>] {
         &self.sources
+    }
+
+    /// Changes whenever a list may have, and so outlives a reload.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.shared.changes.subscribe()
+    }
+
+    /// Makes those who follow the changes look again.
+    pub fn announce(&self) {
+        self.shared.announce();
     }
 
     pub fn source(&self, name: &str) -> Option<&Arc<Source>> {
@@ -102,7 +118,9 @@ impl Catalog {
 struct Shared {
     budgets: Budgets,
     discoveries: Semaphore,
-    listing_changed: Notify,
+    /// Where discovery runs.
+    runtime: Handle,
+    changes: watch::Sender<u64>,
     reported: collisions::Reported,
 }
 
@@ -114,9 +132,14 @@ impl Shared {
                 requests: Budget::new("request"),
             },
             discoveries: Semaphore::new(MAX_DISCOVERIES),
-            listing_changed: Notify::new(),
+            runtime: Handle::current(),
+            changes: watch::Sender::new(0),
             reported: collisions::Reported::default(),
         })
+    }
+
+    fn announce(&self) {
+        self.changes.send_modify(|count| *count += 1);
     }
 }
 

@@ -8,9 +8,10 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::section::{Entry, Section};
-use super::{Catalog, Source, names};
+use super::{Catalog, Source, Viewer, names};
 use crate::auth::Caller;
 use crate::config::Filter;
+use crate::wire::capabilities::Capabilities;
 use crate::wire::method::Kind;
 use crate::wire::namespace::Namespace;
 
@@ -24,7 +25,26 @@ enum Item<'a> {
     Unlisted(Cow<'a, str>),
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    /// Something that no list has.
+    pub fn unlisted(source: Arc<Source>, name: Cow<'a, str>) -> Self {
+        let item = Item::Unlisted(name);
+        Self { source, item }
+    }
+
+    /// The same item, as it is listed now to a client with these capabilities.
+    pub fn relisted(self, kind: Kind, capabilities: Capabilities) -> Self {
+        let listing = self.source.listing(capabilities);
+        let section = listing.as_ref().map(|listing| &listing.list(kind).section);
+        match section.and_then(|section| Some((section, section.by_original(self.original())?))) {
+            Some((section, index)) => Self {
+                item: Item::Listed(section.clone(), index),
+                ..self
+            },
+            None => self,
+        }
+    }
+
     /// The name or URI that the upstream knows.
     pub fn original(&self) -> &str {
         match &self.item {
@@ -57,16 +77,41 @@ pub enum Miss {
 }
 
 impl Catalog {
-    /// Routes a request to the merged endpoint.
+    #[inline]
     pub async fn route<'a>(
         &self,
         kind: Kind,
-        name: &'a str,
-        caller: &Caller,
+        name: &Cow<'a, str>,
+        viewer: Viewer<'_>,
+    ) -> Result<Target<'a>, Miss> {
+        if let Some(source) = viewer.only {
+            return source.route(kind, name.clone(), viewer.caller).await;
+        }
+        // Nearly all is listed to every client, and the base listing takes no lock.
+        let mut viewer_now = Viewer {
+            capabilities: Capabilities::NONE,
+            ..viewer
+        };
+        loop {
+            match self.route_merged(kind, name, viewer_now).await {
+                Err(Miss::Unknown) if viewer_now.capabilities != viewer.capabilities => {
+                    viewer_now = viewer;
+                }
+                routed => return routed,
+            }
+        }
+    }
+
+    async fn route_merged<'a>(
+        &self,
+        kind: Kind,
+        name: &Cow<'a, str>,
+        viewer: Viewer<'_>,
     ) -> Result<Target<'a>, Miss> {
         if kind.is_uri() {
-            return Box::pin(self.route_uri(kind, name, caller)).await;
+            return Box::pin(self.route_uri(kind, name, viewer)).await;
         }
+        let caller = viewer.caller;
         let candidates = self.stems.candidates(name);
         let sources = || {
             candidates
@@ -87,15 +132,16 @@ impl Catalog {
             }
             Some(_) => Lookup::Forbidden,
         };
-        first_owner(sources(), &[kind], caller, find).await
+        first_owner(sources(), &[kind], viewer, find).await
     }
 
     async fn route_uri<'a>(
         &self,
         kind: Kind,
-        uri: &'a str,
-        caller: &Caller,
+        uri: &Cow<'a, str>,
+        viewer: Viewer<'_>,
     ) -> Result<Target<'a>, Miss> {
+        let caller = viewer.caller;
         if let Some((upstream, original)) = Namespace::split(uri)
             && let Some(source) = self
                 .source(upstream)
@@ -115,17 +161,17 @@ impl Catalog {
                 true if source.permits(kind, uri, caller)
                     && (is_listed || source.permits_path(kind, uri, caller)) =>
                 {
-                    Lookup::Found(Item::Unlisted(uri.into()))
+                    Lookup::Found(Item::Unlisted(uri.clone()))
                 }
                 true => Lookup::Forbidden,
             }
         };
-        let found = first_owner(sources(), &[Kind::Resource, Kind::Template], caller, find).await;
+        let found = first_owner(sources(), &[Kind::Resource, Kind::Template], viewer, find).await;
 
         // A link from an upstream without a prefix need not be listed anywhere.
         let mut unprefixed = sources().filter(|source| source.namespace.is_none());
         match (found, unprefixed.next(), unprefixed.next()) {
-            (Err(_), Some(only), None) => only.route(kind, uri.into(), caller).await,
+            (Err(_), Some(only), None) => only.route(kind, uri.clone(), caller).await,
             (found, ..) => found,
         }
     }
@@ -133,7 +179,7 @@ impl Catalog {
 
 impl Source {
     /// Routes a request that names this upstream. The item need not be listed.
-    pub async fn route<'a>(
+    async fn route<'a>(
         self: &Arc<Self>,
         kind: Kind,
         name: Cow<'a, str>,
@@ -143,7 +189,7 @@ impl Source {
             return Err(Miss::Unknown);
         }
         self.discovered(Instant::now).await;
-        let listing = self.listing();
+        let listing = self.base.listing();
         let section = &listing
             .as_ref()
             .ok_or_else(|| Miss::Down(self.clone()))?
@@ -157,6 +203,19 @@ impl Source {
                 None => return Err(Miss::Unknown),
             },
         })
+    }
+
+    /// Whether the caller may read a URI that no list need have.
+    pub fn permits_uri(&self, uri: &str, caller: &Caller) -> bool {
+        self.permits(Kind::Resource, uri, caller) && self.permits_path(Kind::Resource, uri, caller)
+    }
+
+    /// Whether nothing here is hidden from the caller.
+    pub fn is_open_to(&self, caller: &Caller) -> bool {
+        Kind::ALL
+            .iter()
+            .all(|kind| *self.filter(*kind) == Filter::All)
+            && caller.allow.permits_all(self.name())
     }
 
     /// Whether the caller could use anything of this kind here.
@@ -184,15 +243,20 @@ impl Source {
 async fn first_owner<'a, 's>(
     sources: impl Iterator<Item = &'s Arc<Source>> + Clone,
     kinds: &[Kind],
-    caller: &Caller,
+    viewer: Viewer<'_>,
     find: impl Fn(&Source, &Arc<Section>) -> Lookup<'a>,
 ) -> Result<Target<'a>, Miss> {
     let (mut start, mut down) = (None, None);
+    let Viewer {
+        caller,
+        capabilities,
+        ..
+    } = viewer;
     for source in sources.clone() {
-        source
-            .discovered(|| *start.get_or_insert_with(Instant::now))
-            .await;
-        let listing = source.listing();
+        let deadline =
+            || *start.get_or_insert_with(Instant::now) + source.config.link.discover_timeout;
+        source.shelf(capabilities).discovered(deadline).await;
+        let listing = source.listing(capabilities);
         let Some(listing) = &*listing else {
             down = down.or(source.serves(kinds[0], caller).then_some(source));
             continue;
@@ -210,7 +274,7 @@ async fn first_owner<'a, 's>(
         }
     }
     let now = Instant::now();
-    sources.for_each(|source| source.refresh_if_stale(now));
+    sources.for_each(|source| source.shelf(capabilities).refresh_if_stale(now));
     Err(down.cloned().map_or(Miss::Unknown, Miss::Down))
 }
 

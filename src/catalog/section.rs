@@ -1,9 +1,10 @@
 //! One upstream's entries of one kind, serialized ahead of time for every kind of client.
 
+use std::hash::{BuildHasher, BuildHasherDefault};
 use std::ops::Range;
 use std::sync::Arc;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHasher};
 use bytes::Bytes;
 use compact_str::CompactString;
 use wildmatch::WildMatch;
@@ -30,6 +31,8 @@ pub struct Entry {
     pub original: CompactString,
     /// The one on the merged endpoint.
     pub exposed: CompactString,
+    /// Of its text and the name that it has there.
+    pub hash: u64,
     /// The arguments that a modern request repeats in headers.
     pub params: Box<[Param]>,
     /// Legacy clients see the output schema, and so the output, under `result`.
@@ -205,7 +208,7 @@ impl<'a> Parts<'a> {
     fn entry(&self, source: &Source, kind: Kind, era: Era) -> Result<Entry, &'static str> {
         let spelled = self.name.unwrap_or_default();
         let original = json::string(spelled).ok_or("it has no name or URI")?;
-        let exposed = match (&source.namespace, kind.is_uri()) {
+        let exposed: CompactString = match (&source.namespace, kind.is_uri()) {
             (Some(namespace), true) => json::string(&namespace.apply(spelled))
                 .unwrap_or_default()
                 .into(),
@@ -218,6 +221,7 @@ impl<'a> Parts<'a> {
         };
         let is_not_object = |schema| json::get(schema, &["type"]) != Some(r#""object""#);
         Ok(Entry {
+            hash: BuildHasherDefault::<AHasher>::default().hash_one((self.text, &exposed)),
             exposed,
             params,
             wraps_output: era == Era::Modern && self.output_schema.is_some_and(is_not_object),

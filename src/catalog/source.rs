@@ -1,18 +1,21 @@
 //! One upstream, and what is known of it.
 
-use std::sync::{Arc, OnceLock};
+use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::{ArcSwapOption, Guard};
-use tokio::sync::{Notify, SetOnce};
-use tokio::time::Instant;
+use arc_swap::Guard;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::section::Section;
+use super::shelf::{Listing, Shelf};
+use super::topics::Topics;
 use super::{Shared, keeper};
-use crate::config::{self, Filter};
+use crate::config::{self, Filter, Isolation};
 use crate::telemetry::Throttle;
-use crate::upstream::{Greeting, Upstream};
+use crate::upstream::{Greeting, Observer, Party, Scope, Upstream};
+use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::Failure;
 use crate::wire::method::Kind;
 use crate::wire::namespace::Namespace;
@@ -23,69 +26,52 @@ pub struct Source {
     pub upstream: Arc<Upstream>,
     /// Absent if the prefix is empty.
     pub namespace: Option<Arc<Namespace>>,
-    /// Once there is a listing it stays, however stale, until a better one comes.
-    listing: ArcSwapOption<Listing>,
-    /// Why the last discovery failed.
-    failure: ArcSwapOption<Failure>,
-    /// Set when the first discovery has ended, either way.
-    settled: SetOnce<()>,
-    wanted: Arc<Notify>,
+    pub topics: Arc<Topics>,
+    pub(super) shared: Arc<Shared>,
+    /// For a client without capabilities. Its discovery also settles the era.
+    pub(super) base: Arc<Shelf>,
+    /// Some servers list more to a client that can do more.
+    pub(super) variants: Mutex<Vec<Arc<Shelf>>>,
+    started_at: Instant,
     log: Throttle,
-    keeper: OnceLock<AbortOnDropHandle<()>>,
-}
-
-pub struct Listing {
-    pub greeting: Greeting,
-    pub fetched_at: Instant,
-    /// In the order of [`Kind::ALL`].
-    pub lists: Vec<List>,
-}
-
-pub struct List {
-    pub section: Arc<Section>,
-    /// Absent if the server gave none.
-    pub ttl: Option<Duration>,
-    pub is_public: bool,
-}
-
-impl Listing {
-    pub fn list(&self, kind: Kind) -> &List {
-        &self.lists[kind as usize]
-    }
-
-    /// The shortest lifetime that the server gave.
-    pub fn ttl(&self) -> Option<Duration> {
-        self.lists.iter().filter_map(|list| list.ttl).min()
-    }
 }
 
 impl Source {
+    /// Takes over what it can from the `old` source of that name.
     pub(super) fn start(
         config: &Arc<config::Upstream>,
         upstream: Arc<Upstream>,
-        listing: Option<Arc<Listing>>,
+        old: Option<&Self>,
         shared: &Arc<Shared>,
     ) -> Arc<Self> {
+        let listing = old
+            .filter(|old| Arc::ptr_eq(&old.upstream, &upstream) && old.lists_alike(config))
+            .and_then(|old| old.base.listing().clone());
+        let topics = old.map_or_else(|| Topics::new(&upstream), |old| old.topics.clone());
+        topics.move_to(&upstream);
         let source = Arc::new(Self {
             config: config.clone(),
             upstream,
             namespace: (!config.prefix.is_empty()).then(|| Arc::new(Namespace::new(&config.name))),
-            settled: SetOnce::new_with(listing.as_ref().map(drop)),
-            listing: ArcSwapOption::new(listing),
-            failure: ArcSwapOption::empty(),
-            wanted: Arc::default(),
+            topics,
+            shared: shared.clone(),
+            base: Shelf::new(Capabilities::NONE, listing),
+            variants: Mutex::default(),
+            started_at: Instant::now(),
             log: Throttle::default(),
-            keeper: OnceLock::new(),
         });
-        let keeper = keeper::keep(
-            Arc::downgrade(&source),
-            source.wanted.clone(),
-            shared.clone(),
-        );
+        source.keep(&source.base);
         source
-            .keeper
-            .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(keeper)));
-        source
+    }
+
+    /// `only_caller` is the caller's id, if the config has just one.
+    pub(super) fn attach(self: &Arc<Self>, only_caller: Option<u128>) {
+        let sole = match self.config.link.isolation {
+            Isolation::Shared => Some(Scope::Everyone),
+            Isolation::Caller => only_caller.map(Scope::Caller),
+            Isolation::Session => None,
+        };
+        self.upstream.report_to(Arc::downgrade(self) as _, sole);
     }
 
     pub fn name(&self) -> &str {
@@ -100,62 +86,63 @@ impl Source {
         }
     }
 
+    /// Those of a client's capabilities that this upstream is told of.
+    pub fn declares(&self, capabilities: Capabilities) -> Capabilities {
+        capabilities.and(self.config.grants)
+    }
+
     /// Waits for the first discovery, which it starts if need be, until its deadline after `start`.
     pub async fn discovered(&self, start: impl FnOnce() -> Instant) {
-        if !self.settled.initialized() {
-            self.wanted.notify_one();
-            let deadline = start() + self.config.link.discover_timeout;
-            let _ = Box::pin(tokio::time::timeout_at(deadline, self.settled.wait())).await;
+        (self
+            .base
+            .discovered(|| start() + self.config.link.discover_timeout))
+        .await;
+    }
+
+    /// Waits for a discovery that has only just begun, and starts none.
+    pub async fn warmed_up(&self) {
+        if !self.config.lazy {
+            self.base.discovered(|| self.started_at + WARM_UP).await;
         }
+    }
+
+    /// Waits until what is listed to this client has been fetched again.
+    pub async fn rediscovered(self: &Arc<Self>, capabilities: Capabilities) {
+        let shelf = self.shelf(capabilities);
+        let _ = timeout(self.config.link.discover_timeout, shelf.rediscovered()).await;
     }
 
     /// Waits for the first discovery however long it queues. Returns why it failed, if it did.
     pub async fn first_failure(&self) -> Option<Failure> {
-        self.refresh_if_stale(Instant::now());
-        self.settled.wait().await;
-        self.listing().is_none().then(|| self.outage())
-    }
-
-    pub(super) fn listing(&self) -> Guard<Option<Arc<Listing>>> {
-        self.listing.load()
+        self.base.refresh_if_stale(Instant::now());
+        self.base.settled.wait().await;
+        (!self.is_listed()).then(|| self.outage())
     }
 
     pub fn is_listed(&self) -> bool {
-        self.listing().is_some()
+        self.base.listing().is_some()
     }
 
-    /// The server's `instructions`, as JSON text.
-    pub fn instructions(&self) -> Option<Arc<str>> {
-        self.listing().as_ref()?.greeting.instructions.clone()
+    pub fn greeting(&self) -> Option<Greeting> {
+        Some(self.base.listing().as_ref()?.greeting.clone())
     }
 
     /// What a call gets while there is no listing.
     pub fn outage(&self) -> Failure {
         self.refresh();
-        let cause = self.failure.load_full();
-        let outage = Failure::unavailable(
-            cause
-                .as_ref()
-                .map_or("has not answered yet", |cause| cause.what),
-        );
-        match cause.as_ref().and_then(|cause| cause.detail.as_ref()) {
-            Some(detail) => outage.because(detail).before_running(),
-            None => outage.before_running(),
+        let Some(cause) = self.base.failure() else {
+            return Failure::unavailable("has not answered yet").before_running();
+        };
+        let mut outage = Failure::unavailable(cause.what).before_running();
+        if let Some(stage) = cause.stage {
+            outage = outage.at(stage);
         }
+        cause.detail.iter().fold(outage, Failure::because)
     }
 
     /// Asks for a discovery soon, and does not wait for it.
     pub fn refresh(&self) {
-        self.wanted.notify_one();
-    }
-
-    pub(super) fn refresh_if_stale(&self, now: Instant) {
-        let is_fresh = |listing: &Arc<Listing>| {
-            now < listing.fetched_at + listing.ttl().unwrap_or(keeper::DEFAULT_TTL)
-        };
-        if !self.listing().as_ref().is_some_and(is_fresh) {
-            self.refresh();
-        }
+        self.base.refresh();
     }
 
     /// Whether to log a line about this upstream now and, if so, how many were left out.
@@ -163,26 +150,72 @@ impl Source {
         self.log.admit()
     }
 
-    /// The listing, if it would be the same under `config`.
-    pub(super) fn listing_for(&self, config: &config::Upstream) -> Option<Arc<Listing>> {
+    /// The shelf for a client, made if need be.
+    pub(super) fn shelf(self: &Arc<Self>, capabilities: Capabilities) -> Cow<'_, Arc<Shelf>> {
+        let declared = self.declares(capabilities);
+        if declared == Capabilities::NONE {
+            return Cow::Borrowed(&self.base);
+        }
+        let mut variants = self.variants.lock();
+        match find(&variants, declared) {
+            Some(shelf) => Cow::Owned(shelf),
+            None if variants.len() == MAX_VARIANTS => Cow::Borrowed(&self.base),
+            None => {
+                let shelf = variants.push_mut(Shelf::new(declared, None));
+                self.keep(shelf);
+                Cow::Owned(shelf.clone())
+            }
+        }
+    }
+
+    /// What is listed to a client, without waiting. The base stands in until its own is there.
+    #[inline]
+    pub(super) fn listing(&self, capabilities: Capabilities) -> Guard<Option<Arc<Listing>>> {
+        let declared = self.declares(capabilities);
+        let variant =
+            (declared != Capabilities::NONE).then(|| find(&self.variants.lock(), declared));
+        let own = variant.flatten().map(|shelf| shelf.listing());
+        (own.filter(|listing| listing.is_some())).unwrap_or_else(|| self.base.listing())
+    }
+
+    fn keep(self: &Arc<Self>, shelf: &Arc<Shelf>) {
+        let keeper = keeper::keep(Arc::downgrade(self), Arc::downgrade(shelf));
+        (shelf.keeper).get_or_init(|| AbortOnDropHandle::new(self.shared.runtime.spawn(keeper)));
+    }
+
+    fn lists_alike(&self, config: &config::Upstream) -> bool {
         let old = &self.config;
-        let is_same = (&old.prefix, &old.tools, &old.prompts, &old.resources)
+        (&old.prefix, &old.tools, &old.prompts, &old.resources)
             == (
                 &config.prefix,
                 &config.tools,
                 &config.prompts,
                 &config.resources,
-            );
-        self.listing.load_full().filter(|_| is_same)
-    }
-
-    /// Returns whether the discovery before had failed.
-    pub(super) fn publish(&self, outcome: Result<Listing, Failure>) -> bool {
-        let failure = outcome
-            .map(|listing| self.listing.store(Some(Arc::new(listing))))
-            .err();
-        let had_failed = self.failure.swap(failure.map(Arc::new)).is_some();
-        let _ = self.settled.set(());
-        had_failed
+            )
     }
 }
+
+impl Observer for Source {
+    fn lists_changed(&self) {
+        self.base.outdate();
+        self.variants
+            .lock()
+            .iter()
+            .for_each(|shelf| shelf.outdate());
+    }
+
+    fn resource_updated(&self, party: Party, params: &str) {
+        self.topics.updated(party, params);
+    }
+}
+
+/// Counts as a use.
+fn find(variants: &[Arc<Shelf>], declared: Capabilities) -> Option<Arc<Shelf>> {
+    let shelf = variants.iter().find(|shelf| shelf.declared == declared)?;
+    *shelf.used_at.lock() = Instant::now();
+    Some(shelf.clone())
+}
+
+/// Clients with yet other capabilities are shown the base.
+const MAX_VARIANTS: usize = 8;
+const WARM_UP: Duration = Duration::from_secs(2);

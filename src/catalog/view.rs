@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::section::{Section, Style};
 use super::{Catalog, Source};
 use crate::auth::Caller;
+use crate::wire::capabilities::Capabilities;
 use crate::wire::method::Kind;
 use crate::wire::revision::Era;
 use crate::wire::rope::Rope;
@@ -28,21 +29,57 @@ pub struct View {
     pub missing: Vec<Arc<Source>>,
 }
 
+/// Who looks at the catalog.
+#[derive(Clone, Copy)]
+pub struct Viewer<'a> {
+    pub caller: &'a Caller,
+    /// Sees this one upstream under its own names, or else all of them.
+    pub only: Option<&'a Arc<Source>>,
+    pub capabilities: Capabilities,
+}
+
+/// The same for viewers who see the same.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Vantage {
+    only: Option<usize>,
+    /// Absent for callers who may see everything.
+    caller: Option<u128>,
+    capabilities: Capabilities,
+}
+
+impl Viewer<'_> {
+    pub(super) fn vantage(&self) -> Vantage {
+        Vantage {
+            only: self.only.map(|source| Arc::as_ptr(source).addr()),
+            caller: (!self.caller.allow.is_unrestricted()).then_some(self.caller.id),
+            capabilities: self.capabilities,
+        }
+    }
+}
+
 impl Catalog {
-    /// Lists `only` one upstream under its own names, or else all of them.
-    pub async fn view(
-        &self,
-        kind: Kind,
-        only: Option<&Arc<Source>>,
-        caller: &Caller,
-        era: Era,
-    ) -> View {
+    /// The upstreams of which the viewer may use anything.
+    pub fn visible<'a>(
+        &'a self,
+        viewer: Viewer<'a>,
+    ) -> impl Iterator<Item = &'a Arc<Source>> + Clone {
+        let sources = viewer.only.map_or(&*self.sources, std::slice::from_ref);
+        (sources.iter()).filter(move |source| viewer.caller.allow.permits_some(source.name()))
+    }
+
+    pub async fn view(&self, kind: Kind, viewer: Viewer<'_>, era: Era) -> View {
+        let Viewer {
+            caller,
+            only,
+            capabilities,
+        } = viewer;
         let sources = only.map_or(&*self.sources, std::slice::from_ref);
         let visible = || sources.iter().filter(|source| source.serves(kind, caller));
         let start = Instant::now();
-        visible().for_each(|source| source.refresh_if_stale(start));
+        visible().for_each(|source| source.shelf(capabilities).refresh_if_stale(start));
         for source in visible() {
-            source.discovered(|| start).await;
+            let deadline = || start + source.config.link.discover_timeout;
+            source.shelf(capabilities).discovered(deadline).await;
         }
 
         let now = Instant::now();
@@ -51,7 +88,7 @@ impl Catalog {
         for source in sources {
             let is_visible = source.serves(kind, caller);
             let is_hidden = source.config.link.breaker.hide && source.upstream.is_broken(now);
-            let listing = source.listing();
+            let listing = source.listing(capabilities);
             if is_visible && (is_hidden || listing.is_none()) {
                 missing.push(source.clone());
             }
@@ -75,12 +112,7 @@ impl Catalog {
             merged: only.is_none(),
             era,
         };
-        let key = Key {
-            kind,
-            style,
-            only: only.map(|source| Arc::as_ptr(source).addr()),
-            caller: (!caller.allow.is_unrestricted()).then_some(caller.id),
-        };
+        let key = (kind, style, viewer.vantage());
         let stamp = stamp.finish();
         let entries = match self.views.0.get(&key) {
             Some((cached, entries)) if cached == stamp => entries,
@@ -131,14 +163,7 @@ impl Views {
     }
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct Key {
-    kind: Kind,
-    style: Style,
-    only: Option<usize>,
-    /// Absent for callers who may see everything.
-    caller: Option<u128>,
-}
+type Key = (Kind, Style, Vantage);
 
 const MAX_VIEWS: u64 = 4096;
 const MAX_IDLE: Duration = Duration::from_secs(600);

@@ -1,5 +1,6 @@
 use std::collections::HashSet;
 
+use super::Purpose;
 use super::pattern::Allow;
 use super::reader::Table;
 use super::secret::{Named, Secret};
@@ -7,7 +8,8 @@ use super::upstream::read_name;
 
 pub struct Caller {
     pub name: String,
-    pub token: Secret,
+    /// Absent if it is not set, where that is no error.
+    pub token: Option<Secret>,
     pub allow: Allow,
 }
 
@@ -26,6 +28,7 @@ pub(super) fn read_all(root: &mut Table<'_>) -> (bool, Vec<Caller>) {
     let anonymous = root.section("auth", |table| {
         let mut anonymous = false;
         table.set(&mut anonymous, "anonymous", |field| field.boolean());
+        anonymous |= !declared && table.document().purpose == Purpose::Stdio;
         if !anonymous && !declared {
             let text = "nobody could call this proxy; add a [[caller]], or set `anonymous = true` \
                         under [auth] to admit everyone";
@@ -52,8 +55,8 @@ fn read(
         );
         return None;
     };
-    let token = named.essential()?;
-    if !tokens.insert(token.expose().to_owned()) {
+    let token = named.essential();
+    if (token.as_ref()).is_some_and(|token| !tokens.insert(token.expose().to_owned())) {
         named
             .field
             .error("another caller has the same token; give each its own");

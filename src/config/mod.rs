@@ -8,6 +8,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod transport;
 mod upstream;
 
 use std::fs;
@@ -20,8 +21,10 @@ pub use self::caller::Caller;
 pub use self::pattern::{Allow, Filter};
 pub use self::reader::Report;
 use self::reader::{Document, Table};
+pub use self::secret::Secret;
 pub use self::server::{Listen, Server};
 pub use self::tls::{Identity, crypto};
+pub use self::transport::{Program, Transport};
 pub use self::upstream::{Breaker, HttpVersion, Isolation, Lifecycle, Link, Upstream};
 
 pub struct Config {
@@ -39,7 +42,12 @@ impl Config {
             Ok(text) => text,
             Err(error) => return (None, Report::unreadable(path, &error)),
         };
-        let document = Document::new(path, &text, purpose);
+        Self::parse(path, &text, purpose)
+    }
+
+    /// Reads `text` as if it were the file at `path`.
+    pub fn parse(path: &Path, text: &str, purpose: Purpose) -> (Option<Self>, Report) {
+        let document = Document::new(path, text, purpose);
         let config = document.read(Self::read);
         let report = document.into_report();
         (config.filter(|_| !report.has_errors()), report)
@@ -62,11 +70,13 @@ impl Config {
     }
 }
 
-/// A secret that is not set is a warning when checking, since the check may run elsewhere.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
+    /// A secret that is not set is only a warning, since the check may run elsewhere.
     Check,
     Serve,
+    /// For one client at the other end of a pipe, who needs no other caller's token.
+    Stdio,
 }
 
 #[derive(Clone, Copy)]

@@ -95,7 +95,9 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
-        self.known.push(key);
+        if !self.known.contains(&key) {
+            self.known.push(key);
+        }
         let (key, value) = self.entries?.get_key_value(key)?;
         Some(self.field(key.get_ref(), key.span().start, value))
     }

@@ -11,6 +11,10 @@ use super::reader::{Document, Field, Table};
 pub struct Secret(String);
 
 impl Secret {
+    pub fn new(text: String) -> Self {
+        Self(text)
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -57,6 +61,7 @@ impl<'a> Named<'a> {
     pub fn essential(&self) -> Option<Secret> {
         match (&self.value, self.field.document.purpose) {
             (Ok(secret), _) => return Some(secret.clone()),
+            (Err(_), Purpose::Stdio) => {}
             (Err(reason), Purpose::Check) => self.field.warn(reason),
             (Err(reason), Purpose::Serve) => self.field.error(reason),
         }
@@ -69,11 +74,7 @@ type Found = Result<(String, String), String>;
 
 fn from_env(field: &Field<'_>) -> Found {
     let name = field.string().unwrap_or("_");
-    if name.is_empty()
-        || !name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-    {
+    if !is_variable_name(name) {
         // Not quoted: it may be the secret itself.
         field.error("must be the name of an environment variable, not its value");
         return Err("names no variable".into());
@@ -84,19 +85,24 @@ fn from_env(field: &Field<'_>) -> Found {
     } else {
         name
     };
-    let document = field.document;
-    let value = match env::var(name).ok().filter(|value| !value.is_empty()) {
-        Some(value) => Some(value),
-        None => (document
-            .dotenv
-            .get_or_init(|| read_dotenv(document))
-            .as_ref())
-        .map_err(|reason| format!("{shown} is not set, and {reason}"))?
-        .get(name)
-        .cloned(),
-    };
+    let value = (variable(field.document, name))
+        .map_err(|reason| format!("{shown} is not set, and {reason}"))?;
     let unset = || format!("{shown} is not set; export it, or add it to the .env beside this file");
     Ok((shown.to_owned(), value.ok_or_else(unset)?))
+}
+
+/// From the environment, or else from the `.env` beside the file.
+pub(super) fn variable(document: &Document<'_>, name: &str) -> Result<Option<String>, String> {
+    if let Some(value) = env::var(name).ok().filter(|value| !value.is_empty()) {
+        return Ok(Some(value));
+    }
+    let dotenv = document.dotenv.get_or_init(|| read_dotenv(document));
+    Ok(dotenv.as_ref()?.get(name).cloned())
+}
+
+pub(super) fn is_variable_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+    !name.is_empty() && name.bytes().all(is_allowed)
 }
 
 fn from_file(field: &Field<'_>) -> Found {

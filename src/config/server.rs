@@ -25,7 +25,8 @@ pub struct Server {
     pub allowed_origins: Option<Vec<String>>,
     pub allowed_hosts: Vec<String>,
     pub secret: Option<Secret>,
-    pub state_dir: PathBuf,
+    /// Absent if nothing is to outlive the process.
+    pub state_dir: Option<PathBuf>,
 }
 
 impl Server {
@@ -45,7 +46,7 @@ impl Server {
             allowed_origins: table.list("allowed_origins", read_origin),
             allowed_hosts: table.list("allowed_hosts", read_host).unwrap_or_default(),
             secret: read_secret(table),
-            state_dir: table.document().resolve(".weir"),
+            state_dir: Some(table.document().resolve(".weir")),
         };
         table.set(&mut server.listen, "listen", Listen::read_all);
         table.set(&mut server.max_request, "max_request", |field| {
@@ -55,7 +56,9 @@ impl Server {
         table.set(&mut server.write_timeout, "write_timeout", Field::duration);
         table.set(&mut server.heartbeat, "heartbeat", Field::duration);
         table.set(&mut server.drain, "drain", Field::delay);
-        table.set(&mut server.state_dir, "state_dir", Field::path);
+        table.set(&mut server.state_dir, "state_dir", |field| {
+            field.path().map(Some)
+        });
         server
     }
 }

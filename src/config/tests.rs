@@ -48,7 +48,7 @@ fn files_saved_on_windows_read_the_same() {
     assert_eq!(problems, [""; 0]);
     let callers = config.unwrap().callers;
     assert_eq!(
-        [callers[0].token.expose(), callers[1].token.expose()],
+        [0, 1].map(|index| callers[index].token.as_ref().unwrap().expose()),
         ["first", "second"]
     );
 }

@@ -1,16 +1,19 @@
 use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
-use url::{Host, Url};
+use url::Url;
 
 use super::MIB;
 use super::pattern::Filter;
 use super::reader::{Field, Table};
-use super::secret::Named;
+use super::secret::Secret;
 use super::tls::UpstreamTls;
+use super::transport::{self, Transport};
+use crate::wire::capabilities::Capabilities;
 
 /// How an upstream appears to clients. Disabled upstreams are left out.
 #[derive(Clone, PartialEq)]
@@ -21,7 +24,8 @@ pub struct Upstream {
     pub required: bool,
     pub weight: u32,
     pub max_response: u64,
-    pub sampling: bool,
+    /// The capabilities of a client that it may be told of, and use.
+    pub grants: Capabilities,
     pub tools: Filter,
     pub prompts: Filter,
     pub resources: Filter,
@@ -33,7 +37,11 @@ pub struct Upstream {
 /// breakers.
 #[derive(Clone, PartialEq)]
 pub struct Link {
+    pub transport: Transport,
+    /// Empty for a program.
     pub urls: Vec<Url>,
+    /// Connected to in place of the URL's host. A leading `@` names an abstract socket.
+    pub socket: Option<PathBuf>,
     /// With `Authorization`, if there is a token.
     pub headers: HeaderMap,
     /// Why the upstream cannot be used at all.
@@ -46,7 +54,28 @@ pub struct Link {
     pub connect_timeout: Duration,
     pub discover_timeout: Duration,
     pub session_timeout: Duration,
+    pub heartbeat: Duration,
+    /// Absent: the transport's default.
+    pub max_sessions: Option<u32>,
     pub breaker: Breaker,
+}
+
+impl Link {
+    /// A WebSocket starts in HTTP/1.1, whatever `[defaults]` says.
+    pub fn spoken_version(&self) -> HttpVersion {
+        match self.transport {
+            Transport::WebSocket => HttpVersion::One,
+            _ => self.http_version,
+        }
+    }
+
+    pub fn set_token(&mut self, token: &Secret) -> Result<(), String> {
+        let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose()))
+            .map_err(|_| "the token is not valid in a header")?;
+        value.set_sensitive(true);
+        self.headers.insert(header::AUTHORIZATION, value);
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -136,12 +165,17 @@ struct Draft {
     allow_http: bool,
     proxy_prompts: bool,
     proxy_resources: bool,
+    sampling: bool,
+    roots: bool,
+    env_allowlist: Option<Vec<String>>,
 }
 
 impl Draft {
     fn new(name_servers: &[SocketAddr]) -> Self {
         let link = Link {
+            transport: Transport::Auto,
             urls: Vec::new(),
+            socket: None,
             headers: HeaderMap::new(),
             fault: None,
             tls: UpstreamTls::default(),
@@ -152,6 +186,8 @@ impl Draft {
             connect_timeout: Duration::from_secs(5),
             discover_timeout: Duration::from_secs(15),
             session_timeout: Duration::from_secs(30 * 60),
+            heartbeat: Duration::from_secs(30),
+            max_sessions: None,
             breaker: Breaker::default(),
         };
         let upstream = Upstream {
@@ -161,7 +197,7 @@ impl Draft {
             required: false,
             weight: 1,
             max_response: 10 * MIB,
-            sampling: false,
+            grants: Capabilities::ELICITATION.or(Capabilities::APPS),
             tools: Filter::All,
             prompts: Filter::All,
             resources: Filter::All,
@@ -177,6 +213,9 @@ impl Draft {
             allow_http: false,
             proxy_prompts: true,
             proxy_resources: true,
+            sampling: false,
+            roots: true,
+            env_allowlist: None,
         }
     }
 
@@ -186,11 +225,15 @@ impl Draft {
         table.set(&mut self.allow_http, "allow_http", Field::boolean);
         table.set(&mut self.proxy_prompts, "proxy_prompts", Field::boolean);
         table.set(&mut self.proxy_resources, "proxy_resources", Field::boolean);
+        table.set(&mut self.sampling, "sampling", Field::boolean);
+        table.set(&mut self.roots, "roots", Field::boolean);
+        table.set(&mut self.env_allowlist, "env_allowlist", |field| {
+            field.list(transport::read_variable_name).map(Some)
+        });
 
         let upstream = &mut self.upstream;
         table.set(&mut upstream.lazy, "lazy", Field::boolean);
         table.set(&mut upstream.required, "required", Field::boolean);
-        table.set(&mut upstream.sampling, "sampling", Field::boolean);
         table.set(&mut upstream.weight, "weight", |field| {
             field.count(1..=1_000_000)
         });
@@ -211,6 +254,9 @@ impl Draft {
         table.set(&mut link.isolation, "isolation", |field| {
             field.choice(ISOLATIONS)
         });
+        table.set(&mut link.max_sessions, "max_sessions", |field| {
+            field.count(1..=1_000_000).map(Some)
+        });
         table.section("tls", |table| link.tls.update(table));
         table.section("headers", |table| {
             for (name, value) in table.entries().iter().filter_map(read_header) {
@@ -221,6 +267,7 @@ impl Draft {
             table.set(&mut link.connect_timeout, "connect", Field::duration);
             table.set(&mut link.session_timeout, "session", Field::duration);
             table.set(&mut link.discover_timeout, "discover", Field::duration);
+            table.set(&mut link.heartbeat, "heartbeat", Field::duration);
             table.set(&mut upstream.timeout.call, "call", Field::duration);
             table.set(&mut upstream.timeout.idle, "idle", Field::duration);
         });
@@ -243,8 +290,12 @@ impl Draft {
     ) -> Option<Arc<Upstream>> {
         let name = read_name(table, names);
         self.tune(table);
-        self.read_transport(table);
-        self.read_token(table);
+        let options = transport::Options {
+            is_enabled: self.enabled,
+            allow_http: self.allow_http,
+            env_allowlist: self.env_allowlist.as_deref(),
+        };
+        options.read(table, &mut self.upstream.link);
         table.get("display_name").and_then(|field| field.string());
         let prefix = table.get("prefix").and_then(|field| {
             let prefix = field.string()?;
@@ -264,105 +315,14 @@ impl Draft {
         if !self.proxy_resources {
             upstream.resources = Filter::Only(Vec::new());
         }
+        if self.sampling {
+            upstream.grants = upstream.grants.or(Capabilities::SAMPLING);
+        }
+        if self.roots {
+            upstream.grants = upstream.grants.or(Capabilities::ROOTS);
+        }
         self.enabled.then(|| Arc::new(upstream))
     }
-
-    fn read_transport(&mut self, table: &mut Table<'_>) {
-        let (url, urls) = (table.get("url"), table.get("urls"));
-        if let Some(field) = table.get("transport")
-            && field
-                .string()
-                .is_some_and(|name| !name.eq_ignore_ascii_case("http"))
-        {
-            field.error(r#"this version of weir supports only "http", with a `url`"#);
-        }
-        let mut is_other = false;
-        for key in ["command", "args", "socket_path"] {
-            match url.is_some() || urls.is_some() {
-                true => table
-                    .get(key)
-                    .iter()
-                    .for_each(|field| field.error("conflicts with `url`; keep one transport")),
-                false => is_other |= table.unsupported(key),
-            }
-        }
-
-        let read = |field: &Field<'_>| field.accept(check_url(field.string()?, self.allow_http));
-        let urls = match (url, urls) {
-            (Some(url), None) => read(&url).map(|url| vec![url]),
-            (None, Some(urls)) if urls.is_empty_list() => {
-                urls.require(None, "is empty; list one URL or more")
-            }
-            (None, Some(urls)) => urls.list(read),
-            (Some(_), Some(urls)) => urls.require(None, "conflicts with `url`; keep one of them"),
-            (None, None) => {
-                if !is_other {
-                    table.missing("url", "is missing; say where this upstream is");
-                }
-                None
-            }
-        };
-        self.upstream.link.urls = urls.unwrap_or_default();
-    }
-
-    fn read_token(&mut self, table: &mut Table<'_>) {
-        let Some(Named { field, value }) =
-            Named::read(table, "bearer_token_env", "bearer_token_file")
-        else {
-            return;
-        };
-        let value = value.and_then(|token| {
-            HeaderValue::try_from(format!("Bearer {}", token.expose()))
-                .map_err(|_| "the token is not valid in a header".into())
-        });
-        match value {
-            Ok(mut value) => {
-                value.set_sensitive(true);
-                self.upstream
-                    .link
-                    .headers
-                    .insert(header::AUTHORIZATION, value);
-            }
-            Err(_) if !self.enabled => {}
-            Err(reason) => {
-                field.warn(&reason);
-                self.upstream.link.fault = Some(reason);
-            }
-        }
-    }
-}
-
-/// The messages never quote the URL: its query may hold a key.
-fn check_url(text: &str, allow_http: bool) -> Result<Url, String> {
-    let mut url = Url::parse(text)
-        .map_err(|error| format!(r#"is not a URL ({error}); write "https://host/mcp""#))?;
-    url.set_fragment(None);
-    let (is_unspecified, is_loopback) = match url.host() {
-        Some(Host::Ipv4(ip)) => (ip.is_unspecified(), ip.is_loopback()),
-        Some(Host::Ipv6(ip)) => (
-            ip.to_canonical().is_unspecified(),
-            ip.to_canonical().is_loopback(),
-        ),
-        Some(Host::Domain(name)) => (false, name == "localhost" || name.ends_with(".localhost")),
-        None => (false, false),
-    };
-    let fault = match url.scheme() {
-        scheme if scheme != "http" && scheme != "https" => "must start with https:// or http://",
-        _ if is_unspecified => {
-            "is a bind-all address, on which servers listen; to reach one, use 127.0.0.1 or its name"
-        }
-        _ if !url.username().is_empty() || url.password().is_some() => {
-            "holds credentials; use `bearer_token_env`"
-        }
-        "http" if !is_loopback && !allow_http => {
-            "is plain http beyond this machine; use https, or set `allow_http = true`"
-        }
-        _ if url.as_str().parse::<http::Uri>().is_err() => {
-            "has characters that HTTP does not allow; percent-encode them"
-        }
-        _ => return Ok(url),
-    };
-    Err(fault.into())
 }
 
 fn read_header((name, field): &(&str, Field<'_>)) -> Option<(HeaderName, HeaderValue)> {

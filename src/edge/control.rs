@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
@@ -22,10 +22,7 @@ use crate::gateway::Gateway;
 /// Serves `config`, which came from `path`, until told to stop.
 pub async fn serve(path: &Path, config: Config) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
-    let mut stop = Stop([
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    ]);
+    let mut stop = Stop::new()?;
     // Each call takes two descriptors, and the usual soft limit is 1024.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
 
@@ -51,7 +48,7 @@ pub async fn serve(path: &Path, config: Config) -> Result<()> {
     }
 
     let certificate = started_with.tls.as_ref().map(Certificate::new);
-    let gateway = Arc::new(Gateway::new(config));
+    let gateway = Gateway::new(config);
     let workers = Workers::start(threads, &gateway, &mut listeners, certificate.as_ref())?;
 
     let required = gateway
@@ -132,6 +129,7 @@ fn reload(
 
 async fn drain(gateway: &Gateway, workers: &Workers) {
     workers.drain();
+    gateway.drain();
     tracing::info!(connections = workers.busy(), "draining");
     let snapshot = gateway.snapshot();
     let _ = timeout(snapshot.server.drain, async {
@@ -143,18 +141,20 @@ async fn drain(gateway: &Gateway, workers: &Workers) {
     })
     .await;
     workers.close();
-    let goodbyes = snapshot
-        .catalog
-        .sources()
-        .iter()
-        .map(|source| source.upstream.close());
-    let _ = timeout(GOODBYE, join_all(goodbyes)).await;
+    gateway.close().await;
 }
 
-struct Stop([Signal; 2]);
+pub(super) struct Stop([Signal; 2]);
 
 impl Stop {
-    async fn requested(&mut self) {
+    pub fn new() -> std::io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ]))
+    }
+
+    pub async fn requested(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
             _ = terminate.recv() => {}
@@ -164,5 +164,3 @@ impl Stop {
 }
 
 const DRAIN_POLL: Duration = Duration::from_millis(10);
-/// How long upstreams get to hear that their sessions have ended.
-const GOODBYE: Duration = Duration::from_millis(500);

@@ -4,6 +4,7 @@ mod control;
 mod http1;
 mod http2;
 mod listener;
+pub mod stdio;
 mod worker;
 
 pub use self::control::serve;

@@ -32,7 +32,7 @@ pub async fn read<D: Downstream>(
     };
     let mut first = Bytes::new();
     match length {
-        Some(length) if length > limit as u64 => return Err(too_large(limit)),
+        Some(length) if length > limit as u64 => return Err(Refusal::too_large(limit)),
         Some(length) if length <= FREE as u64 => {
             first = reader.next(None).await?.unwrap_or_default();
             if first.len() as u64 == length {
@@ -68,7 +68,7 @@ async fn gather<D: Downstream>(
     loop {
         let size = body.bytes.len() + piece.len();
         if size > limit {
-            return Err(too_large(limit));
+            return Err(Refusal::too_large(limit));
         }
         if size > body.bytes.capacity() {
             body.grow(size.next_power_of_two().min(limit), limit, snapshot)
@@ -163,13 +163,6 @@ impl AsRef<[u8]> for Reserved {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
-}
-
-fn too_large(limit: usize) -> Refusal {
-    Refusal::http(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        format!("The request is larger than the limit of {limit} bytes"),
-    )
 }
 
 fn no_room() -> Refusal {

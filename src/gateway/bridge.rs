@@ -1,28 +1,35 @@
 //! Turns a client's request into the one that its upstream expects, and says how to turn the
 //! answer back. Every byte that needs no change is kept.
 
+use std::borrow::Cow;
+
 use compact_str::CompactString;
 
 use super::Request;
+use super::aim::Aim;
+use super::flight::Flight;
+use super::head::Head;
 use crate::catalog::Target;
 use crate::upstream::mint_id;
+use crate::wire::capabilities::{self, Capabilities};
 use crate::wire::envelope::{CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY, VERSION_KEY};
 use crate::wire::json::{self, Edits};
 use crate::wire::method::Method;
-use crate::wire::mirror::{Param, ParamHeaders};
-use crate::wire::reply::OWN_META;
-use crate::wire::revision::Era;
+use crate::wire::mirror::{self, Param, ParamHeaders};
+use crate::wire::reply;
+use crate::wire::revision::{Era, Revision};
 use crate::wire::rope::Rope;
 use crate::wire::splice::{Bridge, Rules};
 
-/// The edits for the answer of an upstream that speaks `era`.
-pub fn rules(request: &Request<'_>, target: &Target<'_>, era: Era) -> Rules {
-    let is_merged = request.peer.only.is_none();
+/// The edits for the upstream's answer.
+pub fn rules(request: &Request<'_>, target: &Target<'_>, flight: &Flight<'_>) -> Rules {
+    let (peer, era) = (&request.peer, flight.call.era());
+    let is_merged = peer.only.is_none();
     let is_read = request.method == Method::ReadResource;
-    // Clients share a legacy session, in which ids and tokens must not repeat.
-    let is_shared = era == Era::Legacy;
+    // In a session ids and tokens must not repeat, and each round needs a new id.
+    let is_shared = flight.call.is_shared();
     Rules {
-        sent_id: match is_shared || !survives_any_parser(request.id) {
+        sent_id: match is_shared || era != peer.era || !survives_any_parser(request.id) {
             true => mint_id(),
             false => request.id.into(),
         },
@@ -40,71 +47,131 @@ pub fn rules(request: &Request<'_>, target: &Target<'_>, era: Era) -> Rules {
             .cloned(),
         replace_server_info: is_merged,
         private: is_read && !request.snapshot.callers.are_alike(),
-        bridge: match (request.peer.era, era) {
+        bridge: match (peer.era, era) {
             (Era::Modern, Era::Legacy) => Bridge::ToModern { cacheable: is_read },
             (Era::Legacy, Era::Modern) => Bridge::ToLegacy {
                 wrap: target.entry().is_some_and(|entry| entry.wraps_output),
             },
             _ => Bridge::None,
         },
+        watches_input: flight.watch.is_some(),
+        old_revision: (peer.session.map(|session| session.revision))
+            .filter(|revision| *revision < Revision::V2025_06_18),
+        task_ids: None,
     }
 }
 
-/// The body for the upstream. `subject` is the JSON text of the name or URI in the request.
-pub fn body<'a>(
-    request: &Request<'a>,
-    subject: &'a str,
-    target: &'a Target<'_>,
-    era: Era,
-    rules: &'a Rules,
-) -> Rope {
-    let envelope = request.envelope;
+/// The body for the upstream.
+pub fn body<'a>(request: &Request<'a>, aim: &'a Aim<'a>, flight: &'a Flight<'_>) -> Rope {
+    let (envelope, rules) = (request.envelope, &flight.rules);
     let mut edits = Edits::new(envelope.text);
     if rules.sent_id != request.id {
         edits.replace(request.id, rules.sent_id.as_str());
     }
-    rename(&mut edits, subject, target.original());
+    if let Some(subject) = aim.subject {
+        rename(&mut edits, subject, aim.target.original());
+    }
 
-    let token = envelope
+    let token = rules
         .progress_token
-        .filter(|_| rules.progress_token.is_some());
-    match (request.peer.era, era, envelope.meta) {
-        (Era::Modern, Era::Modern, _) => {
-            let declared = envelope.capabilities.unwrap_or_default();
-            if let Some(routable) = routable_capabilities(declared, target.source.config.sampling) {
-                edits.replace(declared, routable);
-            }
+        .as_ref()
+        .map(|_| rules.sent_id.as_str());
+    match (request.peer.era, flight.call.era()) {
+        (Era::Modern, Era::Legacy) => {
+            let meta = envelope.meta.unwrap_or_default();
+            edits.replace(meta, without_modern_keys(meta, token));
         }
-        (Era::Legacy, Era::Legacy, _) => token
-            .into_iter()
-            .for_each(|token| edits.replace(token, rules.sent_id.as_str())),
-        (Era::Modern, Era::Legacy, meta) => {
-            let meta = meta.unwrap_or_default();
-            edits.replace(
-                meta,
-                without_modern_keys(meta, token.map(|_| rules.sent_id.as_str())),
-            );
-        }
-        (Era::Legacy, Era::Modern, Some(meta)) => {
-            let kept = without_modern_keys(meta, None);
+        (Era::Legacy, Era::Modern) => {
+            let own = reply::own_meta(flight.call.party.declared, flight.logs.level());
+            let kept = without_modern_keys(envelope.meta.unwrap_or_default(), token);
             let comma = if kept == "{}" { "" } else { "," };
-            edits.replace(meta, ["{", OWN_META, comma, &kept[1..]].concat());
+            set_meta(&mut edits, request, ["{", &own, comma, &kept[1..]].concat());
         }
-        (Era::Legacy, Era::Modern, None) => {
-            // It has a member already: the one that routed the request.
-            let params = envelope.params.unwrap_or_default();
-            edits.replace(&params[1..1], [r#""_meta":{"#, OWN_META, "},"].concat());
+        (era, _) => {
+            if let Some((own, minted)) = envelope.progress_token.zip(token) {
+                edits.replace(own, minted);
+            }
+            let withheld = withheld(request, flight.source.config.grants);
+            if let (Era::Modern, Some(declared)) = (era, envelope.capabilities)
+                && withheld != Capabilities::NONE
+            {
+                edits.replace(declared, capabilities::remove(declared, withheld));
+            }
         }
     }
     edits.to_rope(request.body)
 }
 
-/// The `Mcp-Param-*` headers for a modern upstream.
-pub fn param_headers(request: &Request<'_>, target: &Target<'_>) -> ParamHeaders {
-    match (request.peer.era, target.entry()) {
-        (Era::Modern, _) => request.head.params(),
-        (Era::Legacy, Some(entry)) => Param::headers(&entry.params, request.envelope.arguments),
-        (Era::Legacy, None) => Vec::new(),
+/// What the client could be asked for, and the upstream may not ask.
+pub fn withheld(request: &Request<'_>, grants: Capabilities) -> Capabilities {
+    (request.peer.capabilities.and(Capabilities::INPUT)).without(grants)
+}
+
+/// The head of a request that came with mirror headers of its own.
+pub fn mirrors<'a>(request: &Request<'a>) -> Option<&'a Head<'a>> {
+    request
+        .entry
+        .head()
+        .filter(|_| request.peer.era == Era::Modern)
+}
+
+/// The mirror headers for the upstream. A legacy one gets none.
+#[derive(Default)]
+pub struct Headers<'a> {
+    pub name: Option<Cow<'a, str>>,
+    pub params: ParamHeaders,
+}
+
+impl<'a> Headers<'a> {
+    pub fn new(request: &Request<'a>, aim: &'a Aim<'_>, era: Era) -> Self {
+        if era == Era::Legacy {
+            return Self::default();
+        }
+        Self {
+            name: match request.method {
+                Method::Complete => None,
+                Method::Other => unknown_name(request),
+                _ => Some(mirror::encode(aim.target.original())),
+            },
+            params: match (mirrors(request), aim.target.entry()) {
+                (Some(head), _) => head.params(),
+                (None, Some(entry)) => Param::headers(&entry.params, request.envelope.arguments),
+                (None, None) => Vec::new(),
+            },
+        }
+    }
+}
+
+/// Only the client knows what an extension mirrors. Those that exist mirror `name`, or nothing.
+#[cold]
+fn unknown_name<'a>(request: &Request<'_>) -> Option<Cow<'a, str>> {
+    let name = match mirrors(request) {
+        Some(head) => String::from_utf8_lossy(&mirror::decode(head.name?)?).into_owned(),
+        None => json::string(request.envelope.name?)?.into_owned(),
+    };
+    Some(mirror::encode(&name).into_owned().into())
+}
+
+fn set_meta<'a>(edits: &mut Edits<'a>, request: &Request<'a>, meta: String) {
+    let envelope = request.envelope;
+    match (envelope.meta, envelope.params) {
+        (Some(old), _) => edits.replace(old, meta),
+        (None, Some(null @ "null")) => edits.replace(null, format!(r#"{{"_meta":{meta}}}"#)),
+        (None, Some(params)) => {
+            let comma = if params[1..].trim_start() == "}" {
+                ""
+            } else {
+                ","
+            };
+            edits.replace(&params[1..1], [r#""_meta":"#, &meta, comma].concat());
+        }
+        (None, None) => {
+            let end = envelope.text.trim_end().len() - 1;
+            edits.replace(
+                &envelope.text[end..end],
+                format!(r#","params":{{"_meta":{meta}}}"#),
+            );
+        }
     }
 }
 
@@ -136,26 +203,3 @@ fn without_modern_keys(meta: &str, progress_token: Option<&str>) -> String {
         _ => Some(value.into()),
     })
 }
-
-/// The client's capabilities without those that the upstream may not use, or whose follow-up
-/// requests weir cannot route. `None` if there is nothing to take out.
-fn routable_capabilities(declared: &str, may_sample: bool) -> Option<String> {
-    if declared == "{}" {
-        return None;
-    }
-    let mut changed = false;
-    let routable = json::rebuild(declared, |key, value| match key {
-        "sampling" if !may_sample => {
-            changed = true;
-            None
-        }
-        "extensions" if json::get(value, &[TASKS]).is_some() => {
-            changed = true;
-            Some(json::rebuild(value, |key, value| (key != TASKS).then_some(value.into())).into())
-        }
-        _ => Some(value.into()),
-    });
-    changed.then_some(routable)
-}
-
-const TASKS: &str = "io.modelcontextprotocol/tasks";

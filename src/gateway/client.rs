@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::cancel::Cancellation;
-use super::downstream::{Downstream, Response};
+use super::downstream::{Downstream, Part, Response};
 use super::head::Accept;
 use crate::config::Server;
 use crate::net::Alarm;
@@ -27,6 +27,8 @@ pub struct Client<'a, D> {
     pub cancellation: Option<Cancellation>,
     /// If the client leaves, the call runs on and its answer is discarded.
     pub may_leave: bool,
+    /// How often weir has dispatched the request again.
+    pub retries: u8,
     orphan: Option<SemaphorePermit<'static>>,
     state: State,
     accept: Accept,
@@ -72,11 +74,20 @@ impl<'a, D: Downstream> Client<'a, D> {
             alarm,
             cancellation: None,
             may_leave: false,
+            retries: 0,
             orphan: None,
             state: State::Silent,
             accept,
-            heartbeat: server.heartbeat,
-            write_timeout: server.write_timeout,
+            heartbeat: if D::IS_PIPE {
+                FOREVER
+            } else {
+                server.heartbeat
+            },
+            write_timeout: if D::IS_PIPE {
+                FOREVER
+            } else {
+                server.write_timeout
+            },
             spoke_at: None,
             expires_at: None,
         }
@@ -101,6 +112,18 @@ impl<'a, D: Downstream> Client<'a, D> {
                 Poll::Pending => self.poll_quiet(cx, deadline).map(Err),
             }
         })
+    }
+
+    /// Like [`Client::watch`], for a future that has deadlines of its own or needs none.
+    pub fn wait<F: Future + Unpin>(
+        &mut self,
+        future: F,
+    ) -> impl Future<Output = Result<F::Output, Interrupt>> {
+        self.watch(Instant::now() + FOREVER, future)
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.state == State::Left
     }
 
     pub fn takes_events(&self) -> bool {
@@ -162,29 +185,20 @@ impl<'a, D: Downstream> Client<'a, D> {
     }
 
     /// Queues the next part of a message. Unless a JSON body has been started, it goes in an event.
-    pub fn send(&mut self, mut json: Rope, part: Part) {
-        let is_last = part == Part::ResponseEnd;
-        let mut out = Rope::default();
+    pub fn send(&mut self, json: Rope, part: Part) {
         match self.state {
             State::Answered | State::Left => return,
-            State::InJson => out = json,
+            State::InJson => self.io.write(json, part == Part::ResponseEnd),
             State::Silent | State::BetweenEvents | State::InEvent => {
                 self.start_events();
-                if self.state == State::BetweenEvents {
-                    out.push(sse::EVENT_START);
-                }
-                while let Some(piece) = json.pop() {
-                    sse::push_data(&mut out, &piece);
-                }
-                self.state = State::InEvent;
-                if part != Part::More {
-                    out.push(sse::EVENT_END);
-                    self.state = State::BetweenEvents;
-                }
+                (self.io).write_event(json, self.state == State::BetweenEvents, part);
+                self.state = match part {
+                    Part::More => State::InEvent,
+                    Part::AsideEnd | Part::ResponseEnd => State::BetweenEvents,
+                };
             }
         }
-        self.io.write(out, is_last);
-        if is_last {
+        if part == Part::ResponseEnd {
             self.state = State::Answered;
         }
     }
@@ -192,8 +206,28 @@ impl<'a, D: Downstream> Client<'a, D> {
     /// Takes back an event that has been sent in part.
     pub fn abort_event(&mut self) {
         if self.state == State::InEvent {
-            self.io.write(sse::EVENT_ABORT.into(), false);
+            self.io.abort_event();
             self.state = State::BetweenEvents;
+        }
+    }
+
+    /// Starts a stream that may stay quiet. `preamble` is SSE, and gets the head through proxies.
+    pub fn open_events(&mut self, preamble: &str) {
+        self.start_events();
+        if !D::IS_PIPE {
+            self.io.write(preamble.into(), false);
+        }
+    }
+
+    /// Ends a response that has no last message.
+    pub fn end(&mut self) {
+        match self.state {
+            State::Silent => self.respond_empty(StatusCode::ACCEPTED),
+            State::BetweenEvents => {
+                self.io.write(Rope::default(), true);
+                self.state = State::Answered;
+            }
+            State::InJson | State::InEvent | State::Answered | State::Left => {}
         }
     }
 
@@ -330,13 +364,7 @@ impl<'a, D: Downstream> Client<'a, D> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Part {
-    /// More of this message follows.
-    More,
-    NotificationEnd,
-    ResponseEnd,
-}
+const FOREVER: Duration = Duration::from_secs(1 << 30);
 
 /// Calls that may run on without their client. Past this, leaving cancels.
 static ORPHANS: Semaphore = Semaphore::const_new(1024);

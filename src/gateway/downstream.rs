@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
 
 use crate::wire::answer::Format;
-use crate::wire::http1;
 use crate::wire::rope::Rope;
+use crate::wire::{http1, sse};
 
 /// One request's body and its response.
 pub trait Downstream: Send {
@@ -31,6 +31,31 @@ pub trait Downstream: Send {
     /// Queues part of the response's body.
     fn write(&mut self, data: Rope, is_last: bool);
 
+    /// Queues part of a message in a stream of them.
+    fn write_event(&mut self, mut json: Rope, is_first: bool, part: Part) {
+        let mut out = Rope::default();
+        if is_first {
+            out.push(sse::EVENT_START);
+        }
+        while let Some(piece) = json.pop() {
+            sse::push_data(&mut out, &piece);
+        }
+        if part != Part::More {
+            out.push(sse::EVENT_END);
+        }
+        self.write(out, part == Part::ResponseEnd);
+    }
+
+    /// Takes back the message that has been queued in part.
+    fn abort_event(&mut self) {
+        self.write(sse::EVENT_ABORT.into(), false);
+    }
+
+    /// Whether a message may be sent before all of it is in hand.
+    fn takes_parts(&self) -> bool {
+        true
+    }
+
     /// Sends what is queued.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Gone>>;
 
@@ -45,6 +70,18 @@ pub trait Downstream: Send {
 
     /// What the transport buffers, beyond the backlog, for a client that does not read.
     const BUFFER: usize;
+
+    /// Its reader is in this process, and sees to heartbeats and write timeouts.
+    const IS_PIPE: bool = false;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    /// More of this message follows.
+    More,
+    /// The end of a message that is not the response.
+    AsideEnd,
+    ResponseEnd,
 }
 
 pub struct Response {

@@ -4,30 +4,35 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use compact_str::CompactString;
 use tokio::time::Instant;
 
 use super::Request;
+use super::aim::Aim;
 use super::client::{Client, Interrupt};
 use super::downstream::Downstream;
-use super::refusal::{CallLabel, Refusal, excerpt};
-use crate::auth::Caller;
+use super::input::{Door, Watch};
+use super::refusal::{CallLabel, Refusal};
 use crate::catalog::Source;
 use crate::upstream::Call;
+use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::{Failure, Kind};
-use crate::wire::method::Method;
+use crate::wire::level::Logs;
 use crate::wire::revision::Era;
 use crate::wire::splice::Rules;
 
 pub struct Flight<'a> {
     pub call: Call<'a>,
-    pub source: &'a Source,
+    pub source: &'a Arc<Source>,
     pub rules: Rules,
     pub client_era: Era,
+    pub capabilities: Capabilities,
+    pub logs: Logs,
     pub expires_at: Instant,
-    caller: Arc<Caller>,
-    method: Method,
-    item: CompactString,
+    pub label: CallLabel,
+    /// For a server that may send requests, or speak outside the call's stream.
+    pub door: Option<Arc<Door>>,
+    /// For a modern server whose `input_required` cannot just be passed on.
+    pub watch: Option<Box<Watch>>,
 }
 
 pub enum Stop {
@@ -36,22 +41,31 @@ pub enum Stop {
 }
 
 impl<'a> Flight<'a> {
-    pub fn new(source: &'a Source, request: &Request<'_>, item: &str, started: Instant) -> Self {
+    pub fn new(
+        source: &'a Arc<Source>,
+        request: &Request<'_>,
+        aim: &Aim<'_>,
+        logs: Logs,
+        started: Instant,
+    ) -> Self {
+        let mut call = Call::new(&source.upstream, request.peer.party(source));
+        if let Some(home) = aim.home {
+            (call.replica, call.party.declared) = (Some(home.replica), home.declared);
+        }
         Self {
-            call: Call::new(
-                &source.upstream,
-                request.peer.scope(source.config.link.isolation),
-            ),
+            call,
             source,
             rules: Rules {
                 client_id: request.id.into(),
                 ..Rules::default()
             },
             client_era: request.peer.era,
+            capabilities: request.peer.capabilities,
+            logs,
             expires_at: started + source.config.timeout.call,
-            caller: request.peer.caller.clone(),
-            method: request.method,
-            item: excerpt(item).into(),
+            label: CallLabel::new(request, aim.target.original()),
+            door: None,
+            watch: None,
         }
     }
 
@@ -67,7 +81,7 @@ impl<'a> Flight<'a> {
         let failure = match stop {
             Stop::Failed(failure) => failure,
             Stop::Interrupted(Interrupt::Deadline) => self.timeout(),
-            Stop::Interrupted(Interrupt::Left) if self.client_era == Era::Legacy => {
+            Stop::Interrupted(Interrupt::Left) if self.client_era == Era::Legacy && !D::IS_PIPE => {
                 return self.hang_up(client);
             }
             Stop::Interrupted(Interrupt::Left) => {
@@ -80,12 +94,7 @@ impl<'a> Flight<'a> {
             // It may have been replaced by a server of another era.
             self.source.refresh();
         }
-        let label = CallLabel {
-            caller: &self.caller.name,
-            method: self.method.name(),
-            item: &self.item,
-        };
-        Refusal::failed(&failure, self.source, &label)
+        Refusal::failed(&failure, self.source, &self.label)
             .for_request(&self.rules.client_id)
             .send(client);
     }
@@ -93,6 +102,10 @@ impl<'a> Flight<'a> {
     fn timeout(&self) -> Failure {
         let meter = &self.call.meter;
         match Instant::now() >= self.expires_at {
+            _ if self.door.as_ref().is_some_and(|door| door.has_asked()) => {
+                Failure::timeout("asked the client for input, and did not finish in time")
+                    .no_outage()
+            }
             true if meter.was_throttled() => {
                 Failure::timeout("was not read to the end within its call timeout").no_outage()
             }
@@ -130,7 +143,7 @@ impl From<Interrupt> for Stop {
     }
 }
 
-fn cancelled() -> Failure {
+pub fn cancelled() -> Failure {
     Failure::new(
         Kind::Canceled,
         "was told that the client cancelled the call",

@@ -1,28 +1,28 @@
 //! A request that an upstream answers, up to the start of that answer.
 
-use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
-use serde_json::json;
 use tokio::time::Instant;
 
-use super::cancel::Cancellations;
+use super::aim::{self, Aim};
 use super::client::Client;
 use super::downstream::Downstream;
 use super::flight::{Flight, Stop};
-use super::refusal::{CallLabel, Refusal, excerpt};
-use super::{Request, body, bridge};
-use crate::catalog::{Miss, Source, Target};
+use super::input::{self, Door, Watch};
+use super::refusal::Refusal;
+use super::sequel::Sequel;
+use super::{Next, Request, body, bridge, task};
+use crate::catalog::Source;
 use crate::limits::budget::{Hold, MIN_WINDOW, Share};
 use crate::upstream::{self, Reply};
+use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::{self, Failure};
-use crate::wire::method::{Kind, Method};
+use crate::wire::level::{Level, Logs};
+use crate::wire::method::Method;
 use crate::wire::reply::code;
 use crate::wire::revision::Era;
-use crate::wire::{json, mirror};
 
 /// Where a call's state goes. It outlives the request and the snapshot, and is never moved.
 pub struct Slots<'a, 'b> {
@@ -30,69 +30,64 @@ pub struct Slots<'a, 'b> {
     pub flight: &'b mut Option<Flight<'a>>,
 }
 
-/// `None` if the call has failed, and the client has been told.
 pub async fn start<D: Downstream>(
     request: &Request<'_>,
     client: &mut Client<'_, D>,
-    cancellations: &Cancellations,
     slots: Slots<'_, '_>,
-) -> Result<Option<Reply>, Refusal> {
-    let peer = &request.peer;
-    client.cancellation = peer
-        .session
-        .map(|session| cancellations.register(session.nonce, request.id));
-    let (kind, subject) = subject(request)?;
-    let name = json::string(subject)
-        .filter(|name| name.len() <= MAX_NAME)
-        .ok_or_else(|| missing_subject(kind))?;
-    let routed = match peer.only {
-        Some(source) => source.route(kind, Cow::Borrowed(&name), peer.caller).await,
-        None => {
-            request
-                .snapshot
-                .catalog
-                .route(kind, &name, peer.caller)
-                .await
-        }
-    };
-    let target = routed.map_err(|miss| refuse(request, miss, kind, &name))?;
-    if let (Era::Modern, Method::CallTool, Some(entry)) = (peer.era, request.method, target.entry())
+) -> Result<Next, Refusal> {
+    let (peer, cancellations) = (&request.peer, &request.gateway.cancellations);
+    if let (Some(session), None) = (peer.session, &client.cancellation) {
+        client.cancellation = Some(cancellations.register(session.nonce, request.id));
+    }
+    let aim = aim::find(request).await?;
+    let mirrors = bridge::mirrors(request);
+    if let (Some(head), Method::CallTool, Some(entry)) =
+        (mirrors, request.method, aim.target.entry())
     {
         for param in &entry.params {
-            (param.check(request.envelope.arguments, &request.head.params()))
+            (param.check(request.envelope.arguments, &head.params()))
                 .map_err(Refusal::header_mismatch)?;
         }
     }
+    let logs = logs(request)?;
+    if (request.envelope.request_state.is_some() || peer.capabilities != Capabilities::NONE)
+        && let Some(sequel) = input::intercept(request, &aim.target, client)?
+    {
+        return Ok(sequel.into());
+    }
 
-    let source = slots.source.insert(target.source.clone());
+    let source = slots.source.insert(aim.target.source.clone());
     let now = Instant::now();
-    let flight = slots
-        .flight
-        .insert(Flight::new(source, request, target.original(), now));
+    let flight = (slots.flight).insert(Flight::new(source, request, &aim, logs, now));
     client.begin_call(now, flight.expires_at);
-    let sent = send(
-        request,
-        subject,
-        &target,
-        flight.deadline(now),
-        flight,
-        client,
-    )
-    .await;
-    Ok(sent.map_err(|stop| flight.abandon(stop, client)).ok())
+    match send(request, &aim, flight.deadline(now), flight, client).await {
+        // weir made the headers itself, from a schema that has changed since. The tool has not run.
+        Ok(reply)
+            if reply.code == Some(code::HEADER_MISMATCH)
+                && (mirrors.is_none() && client.retries == 0) =>
+        {
+            flight.call.succeed();
+            let body = request.body.clone();
+            Ok(Sequel::Relist(body, flight.source.clone(), peer.capabilities).into())
+        }
+        Ok(reply) => Ok(Next::Relay(reply)),
+        Err(stop) => {
+            flight.abandon(stop, client);
+            Ok(Next::Done)
+        }
+    }
 }
 
 async fn send<D: Downstream>(
     request: &Request<'_>,
-    subject: &str,
-    target: &Target<'_>,
+    aim: &Aim<'_>,
     deadline: Instant,
     flight: &mut Flight<'_>,
     client: &mut Client<'_, D>,
 ) -> Result<Reply, Stop> {
     let mut held = Hold::default();
     let prepared = async {
-        let (upstream, wait) = (&target.source.upstream, request.snapshot.budget_wait);
+        let (upstream, wait) = (&aim.target.source.upstream, request.snapshot.budget_wait);
         if request.body.len() > body::FREE {
             let what = "has more large requests waiting than weir's request budget allows";
             held = Box::pin(reserve(
@@ -111,23 +106,76 @@ async fn send<D: Downstream>(
         flight.call.prepare(request.peer.era).await
     };
     let era = client.watch(deadline, pin!(prepared)).await??;
-    // Only a modern server would take the loss of its stream for a cancellation.
-    client.may_leave = (request.peer.era, era) == (Era::Legacy, Era::Modern);
+    brief(request, era, flight, client)?;
 
-    flight.rules = bridge::rules(request, target, era);
-    let is_named = era == Era::Modern && request.method != Method::Complete;
-    let name = is_named.then(|| mirror::encode(target.original()));
-    let params = (era == Era::Modern).then(|| bridge::param_headers(request, target));
+    flight.rules = bridge::rules(request, &aim.target, flight);
+    let headers = bridge::Headers::new(request, aim, era);
     let outgoing = upstream::Request {
-        method: request.method.name(),
-        name: name.as_deref(),
-        params: params.as_deref().unwrap_or_default(),
-        body: bridge::body(request, subject, target, era, &flight.rules),
-        last_event_id: None,
+        method: match request.method {
+            Method::Other => aim.target.original(),
+            known => known.name(),
+        },
+        name: headers.name.as_deref(),
+        params: &headers.params,
+        body: bridge::body(request, aim, flight),
+        id: flight.rules.sent_id.clone(),
+        max_response: flight.source.config.max_response,
+        ..upstream::Request::default()
     };
-    Ok(client
-        .watch(deadline, pin!(flight.call.send(&outgoing)))
-        .await??)
+    let reply = (client.watch(deadline, pin!(flight.call.send(&outgoing)))).await??;
+    if task::is_involved(request) && era == request.peer.era {
+        let home = aim.home.unwrap_or(task::Home {
+            replica: flight.call.fingerprint(),
+            declared: flight.call.party.declared,
+        });
+        flight.rules.task_ids = Some(task::seal(request, flight.source, home));
+    }
+    Ok(reply)
+}
+
+/// Settles what depends on the upstream's era and session.
+#[inline]
+fn brief<D: Downstream>(
+    request: &Request<'_>,
+    era: Era,
+    flight: &mut Flight<'_>,
+    client: &mut Client<'_, D>,
+) -> Result<(), Failure> {
+    let (call, is_legacy) = (&mut flight.call, request.peer.era == Era::Legacy);
+    if request.method == Method::ListTasks && (era == Era::Modern || !call.is_stateful()) {
+        let what = "keeps no session, so its list of tasks would hold other callers' too";
+        return Err(Failure::new(failure::Kind::Unbridgeable, what));
+    }
+    // A legacy client does not cancel by leaving. A modern server would take the loss of its
+    // stream for that, and a session with a side stream must know whose call is running.
+    client.may_leave = is_legacy && !D::IS_PIPE && (era == Era::Modern || call.is_overheard());
+    match era {
+        Era::Modern => flight.watch = Watch::new(request, flight.source),
+        Era::Legacy => call.level = flight.logs.level(),
+    }
+    if call.is_overheard()
+        || (era == Era::Legacy && call.party.declared.has_any(Capabilities::INPUT))
+    {
+        let door = Door::new(request, flight.source);
+        call.set_recipient(door.clone());
+        flight.door = Some(door);
+    }
+    Ok(())
+}
+
+#[inline]
+fn logs(request: &Request<'_>) -> Result<Logs, Refusal> {
+    match (
+        request.peer.era,
+        request.envelope.log_level,
+        request.peer.session,
+    ) {
+        (Era::Modern, None | Some("null"), _) => Ok(Logs::Refused),
+        (Era::Modern, Some(level), _) => (Level::parse(level).map(Logs::From))
+            .ok_or_else(|| Refusal::bad_params("Unknown log level")),
+        (Era::Legacy, _, Some(session)) => Ok(request.gateway.sessions.logs(session.nonce)),
+        (Era::Legacy, _, None) => Ok(Logs::Unfiltered),
+    }
 }
 
 async fn reserve(
@@ -143,61 +191,3 @@ async fn reserve(
             .retry_after(Some(wait))
     })
 }
-
-/// What the request is about, and the JSON text of its name or URI.
-fn subject<'a>(request: &Request<'a>) -> Result<(Kind, &'a str), Refusal> {
-    let envelope = request.envelope;
-    let (kind, subject) = match request.method {
-        Method::CallTool => (Kind::Tool, envelope.name),
-        Method::GetPrompt => (Kind::Prompt, envelope.name),
-        Method::ReadResource => (Kind::Resource, envelope.uri),
-        _ => {
-            let [kind, name, uri] = envelope.referent()?;
-            match kind.and_then(json::string).as_deref() {
-                Some("ref/prompt") => (Kind::Prompt, name),
-                Some("ref/resource") => (Kind::Template, uri),
-                _ => {
-                    return Err(Refusal::bad_params(
-                        "params.ref must be a ref/prompt or a ref/resource",
-                    ));
-                }
-            }
-        }
-    };
-    Ok((kind, subject.ok_or_else(|| missing_subject(kind))?))
-}
-
-fn missing_subject(kind: Kind) -> Refusal {
-    Refusal::bad_params(match kind.is_uri() {
-        true => "The request needs a uri, as a string of 16 KiB at most",
-        false => "The request needs a name, as a string of 16 KiB at most",
-    })
-}
-
-#[cold]
-fn refuse(request: &Request<'_>, miss: Miss, kind: Kind, name: &str) -> Refusal {
-    let name = excerpt(name);
-    match (miss, kind) {
-        (Miss::Down(source), _) => {
-            let label = CallLabel {
-                caller: &request.peer.caller.name,
-                method: request.method.name(),
-                item: name,
-            };
-            Refusal::failed(&source.outage(), &source, &label)
-        }
-        (Miss::Unknown, Kind::Tool) => Refusal::bad_params(format!("Unknown tool: {name}")),
-        (Miss::Unknown, Kind::Prompt) => Refusal::bad_params(format!("Unknown prompt: {name}")),
-        (Miss::Unknown, Kind::Resource | Kind::Template) => {
-            let code = match (request.peer.era, kind) {
-                (Era::Legacy, Kind::Resource) => code::RESOURCE_NOT_FOUND,
-                _ => code::INVALID_PARAMS,
-            };
-            Refusal::new(StatusCode::OK, code, "Resource not found")
-                .with_data(json!({ "uri": name }))
-        }
-    }
-}
-
-/// A URI may be matched against every template and pattern.
-const MAX_NAME: usize = 16 * 1024;

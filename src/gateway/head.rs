@@ -76,6 +76,7 @@ impl<'a> Head<'a> {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Verb {
     Post,
+    Get,
     Delete,
     Head,
     #[default]
@@ -86,6 +87,7 @@ impl Verb {
     pub fn parse(method: &str) -> Self {
         match method {
             "POST" => Self::Post,
+            "GET" => Self::Get,
             "DELETE" => Self::Delete,
             "HEAD" => Self::Head,
             _ => Self::Other,
@@ -101,13 +103,22 @@ pub(super) struct Repeats {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Accept {
+pub struct Accept {
     is_stated: bool,
     json: bool,
     events: bool,
 }
 
 impl Accept {
+    /// For a pipe, whose reader does or does not take messages besides the response.
+    pub fn piped(events: bool) -> Self {
+        Self {
+            is_stated: true,
+            json: !events,
+            events,
+        }
+    }
+
     pub fn events(self) -> bool {
         self.events || !self.is_stated
     }

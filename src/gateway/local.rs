@@ -1,116 +1,113 @@
-//! The requests that weir answers itself: handshakes, pings and lists.
+//! The requests that weir answers itself: handshakes, pings, lists and subscriptions.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode};
-use serde_json::{Value, json};
-use tokio::time::Instant;
+use serde_json::json;
 
-use super::Request;
 use super::client::Client;
 use super::downstream::Downstream;
+use super::pipe::Origin;
 use super::refusal::{CallLabel, Refusal};
-use crate::auth::ClientSession;
+use super::{Next, Request, greeting, listen};
+use crate::auth::{self, ClientSession};
+use crate::wire::capabilities::Capabilities;
+use crate::wire::envelope::Envelope;
 use crate::wire::json;
 use crate::wire::method::{Kind, Method};
-use crate::wire::reply::{self, IDENTITY, SERVER_INFO_KEY, code};
+use crate::wire::reply::{self, IDENTITY, SERVER_INFO_KEY};
 use crate::wire::revision::{Era, Revision};
 use crate::wire::rope::Rope;
 
 pub async fn answer<D: Downstream>(
     request: &Request<'_>,
     client: &mut Client<'_, D>,
-) -> Result<(), Refusal> {
-    let message = match request.method {
-        Method::Initialize => return initialize(request, client).await,
-        Method::Discover => discover(request).await,
-        Method::List(kind) => {
-            // The catalog has deadlines of its own.
-            let never = Instant::now() + Duration::from_secs(1 << 30);
-            match client.watch(never, pin!(list(request, kind))).await {
-                Ok(message) => message?,
-                Err(_) => return Ok(()),
-            }
+) -> Result<Next, Refusal> {
+    // A heartbeat would send the head of the response without the session's id.
+    if request.method == Method::Initialize {
+        return initialize(request, client).await.map(|()| Next::Done);
+    }
+    if request.method == Method::Listen {
+        let opened = client.wait(Box::pin(listen::subscribe(request))).await;
+        return opened.map_or(Ok(Next::Done), |stream| stream.map(Next::from));
+    }
+    let answer = async {
+        match request.method {
+            Method::Discover => return Ok(discover(request).await),
+            Method::List(kind) => return list(request, kind).await,
+            Method::SetLevel => Box::pin(listen::set_level(request)).await?,
+            Method::Subscribe => Box::pin(listen::add_resource(request)).await?,
+            Method::Unsubscribe => listen::remove_resource(request),
+            _ => {}
         }
-        _ => reply::result(request.id, |_| {}),
+        Ok(reply::result(request.id, |_| {}))
     };
-    client.respond(StatusCode::OK, message);
-    Ok(())
+    if let Ok(message) = client.wait(pin!(answer)).await {
+        client.respond(StatusCode::OK, message?);
+    }
+    Ok(Next::Done)
+}
+
+/// The session that an `initialize` asks for.
+pub fn negotiate(envelope: &Envelope<'_>, nonce: u128) -> Result<ClientSession, Refusal> {
+    let requested = (envelope.param("protocolVersion").and_then(json::string))
+        .ok_or_else(|| Refusal::bad_params("initialize needs params.protocolVersion"))?;
+    let revision = Revision::parse(&*requested).filter(|revision| revision.era() == Era::Legacy);
+    let capabilities = envelope.param("capabilities").unwrap_or_default();
+    if capabilities.len() > MAX_CAPABILITIES {
+        return Err(Refusal::bad_params(
+            "params.capabilities is larger than 64 KiB",
+        ));
+    }
+    Ok(ClientSession {
+        revision: revision.unwrap_or(Revision::NEWEST_LEGACY),
+        capabilities: Capabilities::parse(capabilities),
+        nonce,
+    })
 }
 
 async fn initialize<D: Downstream>(
     request: &Request<'_>,
     client: &mut Client<'_, D>,
 ) -> Result<(), Refusal> {
-    let requested = (request
-        .envelope
-        .param("protocolVersion")
-        .and_then(json::string))
-    .ok_or_else(|| Refusal::bad_params("initialize needs params.protocolVersion"))?;
-    let revision = Revision::parse(&*requested).filter(|revision| revision.era() == Era::Legacy);
-    let revision = revision.unwrap_or(Revision::NEWEST_LEGACY);
-    let capabilities = request.envelope.param("capabilities").unwrap_or_default();
-    if capabilities.len() > MAX_CAPABILITIES {
-        return Err(Refusal::bad_params(
-            "params.capabilities is larger than 64 KiB",
-        ));
-    }
-    let id = ClientSession::new(revision, capabilities)
-        .and_then(|session| request.snapshot.sealer.seal(&session, request.peer.caller))
-        .ok()
-        .and_then(|id| HeaderValue::try_from(id).ok())
-        .ok_or_else(|| {
-            Refusal::new(
-                StatusCode::OK,
-                code::INTERNAL_ERROR,
-                "weir could not make a session id",
-            )
-        })?;
-
-    let instructions = instructions(request).await;
+    let session = negotiate(request.envelope, auth::nonce()?)?;
+    let header = match request.entry.origin() {
+        Some(Origin::Batch) => return Err(Refusal::invalid("initialize cannot be in a batch")),
+        // The stream is the session.
+        Some(_) => None,
+        None => {
+            let id = request
+                .snapshot
+                .sealer
+                .seal(&session, request.peer.caller)?;
+            let id = HeaderValue::try_from(id).map_err(std::io::Error::other)?;
+            Some(Box::new((HeaderName::from_static("mcp-session-id"), id)))
+        }
+    };
+    let members = greeting::members(request).await;
     let message = reply::result(request.id, |out| {
         out.push(format!(
             r#""protocolVersion":"{}","serverInfo":{IDENTITY}"#,
-            revision.as_str()
+            session.revision.as_str()
         ));
-        introduce(out, instructions);
+        out.push(members);
     });
-    let header = (HeaderName::from_static("mcp-session-id"), id);
-    client.respond_with(StatusCode::OK, Some(Box::new(header)), message);
+    client.respond_with(StatusCode::OK, header, message);
     Ok(())
 }
 
 async fn discover(request: &Request<'_>) -> Rope {
-    let instructions = instructions(request).await;
+    let members = greeting::members(request).await;
     reply::result(request.id, |out| {
         out.push(format!(
             r#""supportedVersions":{}"#,
             json!(Revision::ALL.map(Revision::as_str))
         ));
-        introduce(out, instructions);
+        out.push(members);
         add_modern_members(out, DISCOVER_TTL, false);
         add_meta(out, Era::Modern, &[]);
     })
-}
-
-/// An upstream's instructions speak of its own names, so only its own endpoint has them.
-async fn instructions(request: &Request<'_>) -> Option<Arc<str>> {
-    let source = request.peer.only?;
-    source.discovered(Instant::now).await;
-    source.instructions()
-}
-
-fn introduce(out: &mut Rope, instructions: Option<Arc<str>>) {
-    out.push(format!(
-        r#","capabilities":{}"#,
-        Value::from(Method::capabilities())
-    ));
-    if let Some(instructions) = instructions {
-        out.push(r#","instructions":"#);
-        out.push(&*instructions);
-    }
 }
 
 async fn list(request: &Request<'_>, kind: Kind) -> Result<Rope, Refusal> {
@@ -127,17 +124,13 @@ async fn list(request: &Request<'_>, kind: Kind) -> Result<Rope, Refusal> {
     let view = request
         .snapshot
         .catalog
-        .view(kind, peer.only, peer.caller, peer.era)
+        .view(kind, peer.viewer(), peer.era)
         .await;
     if let Some(source) = peer
         .only
         .filter(|source| !source.is_listed() && !view.missing.is_empty())
     {
-        let label = CallLabel {
-            caller: &peer.caller.name,
-            method: request.method.name(),
-            item: "",
-        };
+        let label = CallLabel::new(request, "");
         return Err(Refusal::failed(&source.outage(), source, &label));
     }
 

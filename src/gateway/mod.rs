@@ -2,10 +2,15 @@
 //!
 //! ```text
 //! head → admission → body → envelope → peer ┬ local: handshakes and lists
-//!                                           └ forward: route → bridge → upstream → relay
+//!                                           └ forward: aim → bridge → upstream → relay
 //! ```
+//!
+//! Whatever is not one request and one answer is a [`Sequel`] to that path: see [`input`] for a
+//! server's questions, [`listen`] for lasting streams, and [`pipe`] for the transports that carry
+//! many calls in one stream.
 
 mod admission;
+mod aim;
 mod body;
 mod bridge;
 mod cancel;
@@ -13,54 +18,86 @@ mod client;
 mod downstream;
 mod flight;
 mod forward;
+mod greeting;
 mod head;
+mod input;
+mod listen;
 mod local;
+mod notice;
 mod peer;
+mod pipe;
 mod refusal;
 mod relay;
+mod sequel;
 mod snapshot;
+mod task;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::StatusCode;
+use tokio_util::sync::CancellationToken;
 
-use self::admission::Admitted;
+use self::admission::{Endpoint, Entry};
 use self::cancel::Cancellations;
 use self::client::Client;
 pub use self::downstream::{BodyError, Downstream, Gone, Response};
 use self::forward::Slots;
 pub use self::head::{Head, Verb};
 use self::peer::Peer;
+pub use self::pipe::{Duplex, Outlet};
 pub use self::refusal::Refusal;
+use self::sequel::Sequel;
 pub use self::snapshot::Snapshot;
 use crate::auth::Exposure;
 use crate::config::Config;
 use crate::net::Alarm;
-use crate::upstream::{Reply, Scope};
-use crate::wire::envelope::Envelope;
-use crate::wire::json;
+use crate::upstream::Reply;
+use crate::wire::envelope::{self, Envelope};
 use crate::wire::method::Method;
 
 pub struct Gateway {
     snapshot: ArcSwap<Snapshot>,
     cancellations: Cancellations,
+    answers: input::Answers,
+    parked: input::Lot,
+    sessions: listen::Sessions,
+    streams: pipe::sse::Streams,
+    draining: CancellationToken,
 }
 
 impl Gateway {
     /// Starts discovery on the current runtime.
-    pub fn new(config: Config) -> Self {
-        Self {
+    pub fn new(config: Config) -> Arc<Self> {
+        Arc::new(Self {
             snapshot: ArcSwap::from_pointee(Snapshot::new(config, None)),
             cancellations: Cancellations::new(),
-        }
+            answers: input::Answers::new(),
+            parked: input::Lot::default(),
+            sessions: listen::Sessions::default(),
+            streams: pipe::sse::Streams::default(),
+            draining: CancellationToken::new(),
+        })
     }
 
     /// Requests from now on see `config`. Those in flight keep what they have.
     pub fn reload(&self, config: Config) {
-        let snapshot = Snapshot::new(config, Some(&self.snapshot.load_full()));
-        self.snapshot.store(Arc::new(snapshot));
+        let snapshot = Arc::new(Snapshot::new(config, Some(&self.snapshot.load_full())));
+        self.snapshot.store(snapshot.clone());
+        snapshot.catalog.announce();
+    }
+
+    /// Ends the streams that would never end by themselves.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// Ends every upstream session, and waits for children to exit.
+    pub async fn close(&self) {
+        let snapshot = self.snapshot();
+        let sources = snapshot.catalog.sources().iter();
+        futures_util::future::join_all(sources.map(|source| source.upstream.close())).await;
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -68,92 +105,123 @@ impl Gateway {
     }
 
     /// Answers one request. `alarm` is lent so that a connection needs only one timer.
-    pub async fn serve<D: Downstream>(
-        &self,
+    pub fn serve<D: Downstream>(
+        self: &Arc<Self>,
         head: &Head<'_>,
         exposure: Exposure,
         io: &mut D,
         alarm: &mut Alarm,
+    ) -> impl Future<Output = ()> {
+        self.run(Entry::Http(head, exposure), None, io, alarm)
+    }
+
+    /// `given` is the message, if it is not to be read from `io`.
+    async fn run<D: Downstream>(
+        self: &Arc<Self>,
+        entry: Entry<'_>,
+        mut given: Option<Box<Bytes>>,
+        io: &mut D,
+        alarm: &mut Alarm,
     ) {
-        let snapshot = self.snapshot();
-        let mut client = Client::new(io, alarm, &snapshot.server, head.accept);
-        let (mut source, mut flight) = (None, None);
-        let slots = Slots {
-            source: &mut source,
-            flight: &mut flight,
-        };
-        // The request and the snapshot are let go before the answer streams.
-        let reply = (self
-            .dispatch(snapshot, head, exposure, &mut client, slots)
-            .await)
-            .unwrap_or_else(|refusal| {
-                refusal.send(&mut client);
-                None
-            });
-        if let (Some(reply), Some(flight)) = (reply, &mut flight) {
-            return relay::run(flight, reply, &mut client).await;
+        let mut snapshot = self.snapshot();
+        let mut client = Client::new(io, alarm, &snapshot.server, entry.accept());
+        loop {
+            let sequel = {
+                let (mut source, mut flight) = (None, None);
+                let slots = Slots {
+                    source: &mut source,
+                    flight: &mut flight,
+                };
+                // The request and the snapshot are let go before the answer streams.
+                let next = (self.dispatch(snapshot, entry, given.take(), &mut client, slots)).await;
+                match (next, &mut flight) {
+                    (Ok(Next::Relay(reply)), Some(flight)) => {
+                        match relay::run(flight, reply, &mut client).await {
+                            Some(sequel) => sequel,
+                            None => return,
+                        }
+                    }
+                    (Ok(Next::Sequel(sequel)), _) => sequel,
+                    (Ok(_), _) => break,
+                    (Err(refusal), _) => break refusal.send(&mut client),
+                }
+            };
+            match Box::pin(sequel.run(self, entry, &mut client)).await {
+                Ok(Some(body)) => given = Some(Box::new(body)),
+                Ok(None) => break,
+                Err(refusal) => break refusal.send(&mut client),
+            }
+            client.retries += 1;
+            snapshot = self.snapshot();
         }
         client.finish(|_| {}).await;
     }
 
     /// Answers, or gets as far as the start of an upstream's answer.
     async fn dispatch<D: Downstream>(
-        &self,
+        self: &Arc<Self>,
         snapshot: Arc<Snapshot>,
-        head: &Head<'_>,
-        exposure: Exposure,
+        entry: Entry<'_>,
+        given: Option<Box<Bytes>>,
         client: &mut Client<'_, D>,
         slots: Slots<'_, '_>,
-    ) -> Result<Option<Reply>, Refusal> {
-        let admitted = admission::admit(&snapshot, head, exposure)?;
-        if head.verb == Verb::Delete {
-            return end_session(&snapshot, &admitted, client).map(|()| None);
+    ) -> Result<Next, Refusal> {
+        let admitted = entry.admit(&snapshot)?;
+        let body = match (given, entry.head()) {
+            (Some(body), _) => *body,
+            (None, Some(head)) if head.verb == Verb::Post => {
+                body::read(client, head.length, &snapshot).await?
+            }
+            (None, Some(head)) if head.verb == Verb::Delete => {
+                notice::end_session(self, &snapshot, &admitted)?;
+                client.respond_empty(StatusCode::OK);
+                return Ok(Next::Done);
+            }
+            (None, _) => return listen::open(self, &admitted).map(Next::from),
+        };
+        if let Endpoint::Messages(stream) = admitted.endpoint {
+            Box::pin(self.streams.post(stream, admitted.caller, body)).await?;
+            client.respond_empty(StatusCode::ACCEPTED);
+            return Ok(Next::Done);
         }
-        let body: Bytes = body::read(client, head.length, &snapshot).await?;
-        let envelope = Envelope::parse(&body)?;
+        let envelope = match Envelope::parse(&body) {
+            Err(envelope::Error::Batch) => {
+                return pipe::batch::open(entry, &admitted, &body).map(Next::from);
+            }
+            parsed => parsed?,
+        };
         let (Some(id), Some(method)) = (envelope.id, envelope.method) else {
             admitted.check_session()?;
-            self.notify(&envelope, &admitted);
+            Box::pin(notice::take(self, &snapshot, &admitted, &envelope)).await;
             client.respond_empty(StatusCode::ACCEPTED);
-            return Ok(None);
+            return Ok(Next::Done);
         };
 
-        let (peer, method) = Peer::identify(head, &envelope, method, admitted)
+        let (peer, method) = Peer::identify(entry, &envelope, method, admitted)
             .map_err(|refusal| refusal.for_request(id))?;
         let request = Request {
+            gateway: self,
             snapshot: &snapshot,
-            head,
+            entry,
             body: &body,
             envelope: &envelope,
             id,
             method,
             peer,
         };
-        match method {
-            Method::CallTool | Method::GetPrompt | Method::ReadResource | Method::Complete => {
-                forward::start(&request, client, &self.cancellations, slots).await
-            }
-            _ => Box::pin(local::answer(&request, client))
-                .await
-                .map(|()| None),
+        match method.is_forwarded() {
+            true => forward::start(&request, client, slots).await,
+            false => Box::pin(local::answer(&request, client)).await,
         }
         .map_err(|refusal| refusal.for_request(id))
-    }
-
-    /// Takes a notification, or a response to a request that weir never sent.
-    fn notify(&self, envelope: &Envelope<'_>, admitted: &Admitted<'_>) {
-        if envelope.method.and_then(json::string).as_deref() == Some("notifications/cancelled")
-            && let (Some(session), Some(id)) = (admitted.session, envelope.param("requestId"))
-        {
-            self.cancellations.cancel(session.nonce, id);
-        }
     }
 }
 
 /// A request that has passed the checks of its era.
 struct Request<'a> {
+    gateway: &'a Arc<Gateway>,
     snapshot: &'a Snapshot,
-    head: &'a Head<'a>,
+    entry: Entry<'a>,
     body: &'a Bytes,
     envelope: &'a Envelope<'a>,
     /// As JSON text.
@@ -162,19 +230,17 @@ struct Request<'a> {
     peer: Peer<'a>,
 }
 
-/// Frees what upstreams keep for the session. The id itself stays valid.
-fn end_session<D: Downstream>(
-    snapshot: &Snapshot,
-    admitted: &Admitted<'_>,
-    client: &mut Client<'_, D>,
-) -> Result<(), Refusal> {
-    admitted.check_session()?;
-    let session = admitted
-        .session
-        .ok_or_else(|| Refusal::invalid("DELETE needs an Mcp-Session-Id header"))?;
-    for source in snapshot.catalog.sources() {
-        source.upstream.end_session(&Scope::Client(session.nonce));
+/// What is left to do for a request.
+enum Next {
+    /// Its response is queued, or its client has left.
+    Done,
+    Relay(Reply),
+    Sequel(Box<Sequel>),
+}
+
+impl From<Sequel> for Next {
+    #[cold]
+    fn from(sequel: Sequel) -> Self {
+        Self::Sequel(Box::new(sequel))
     }
-    client.respond_empty(StatusCode::OK);
-    Ok(())
 }

@@ -1,19 +1,22 @@
 //! An error that weir answers with itself. The mapping to JSON-RPC and HTTP is all here.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use compact_str::CompactString;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use serde_json::{Value, json};
 
+use super::Request;
 use super::client::Client;
 use super::downstream::{Downstream, Response};
-use crate::auth::Denial;
+use crate::auth::{Caller, Denial};
 use crate::catalog::Source;
 use crate::wire::answer::Format;
-use crate::wire::failure::{Failure, Kind};
+use crate::wire::failure::{Failure, Kind, Stage};
+use crate::wire::method::Method;
 use crate::wire::reply::{self, code};
-use crate::wire::revision::Revision;
+use crate::wire::revision::{Era, Revision};
 use crate::wire::rope::Rope;
 use crate::wire::{envelope, http1, json};
 
@@ -30,10 +33,21 @@ struct Inner {
 }
 
 /// What the log says about a call that failed.
-pub struct CallLabel<'a> {
-    pub caller: &'a str,
-    pub method: &'static str,
-    pub item: &'a str,
+#[derive(Clone)]
+pub struct CallLabel {
+    pub caller: Arc<Caller>,
+    pub method: Method,
+    pub item: CompactString,
+}
+
+impl CallLabel {
+    pub(super) fn new(request: &Request<'_>, item: &str) -> Self {
+        Self {
+            caller: request.peer.caller.clone(),
+            method: request.method,
+            item: excerpt(item).into(),
+        }
+    }
 }
 
 impl Refusal {
@@ -60,6 +74,12 @@ impl Refusal {
         Self::http(StatusCode::BAD_REQUEST, text)
     }
 
+    #[cold]
+    pub fn too_large(limit: usize) -> Self {
+        let text = format!("The request is larger than the limit of {limit} bytes");
+        Self::http(StatusCode::PAYLOAD_TOO_LARGE, text)
+    }
+
     pub fn too_slow() -> Self {
         Self::http(
             StatusCode::REQUEST_TIMEOUT,
@@ -70,6 +90,25 @@ impl Refusal {
     #[cold]
     pub(super) fn bad_params(text: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::OK, code::INVALID_PARAMS, text)
+    }
+
+    #[cold]
+    pub(super) fn unknown_method(name: &str, era: Era) -> Self {
+        let status = match era {
+            Era::Modern => StatusCode::NOT_FOUND,
+            // To a legacy client 404 would mean that its session is lost.
+            Era::Legacy => StatusCode::OK,
+        };
+        let text = format!("Method not found: {}", excerpt(name));
+        Self::new(status, code::METHOD_NOT_FOUND, text)
+    }
+
+    /// `required` is a set of client capabilities.
+    #[cold]
+    pub(super) fn missing_capability(required: Value) -> Self {
+        let text = "This request needs a capability that the client did not declare";
+        Self::new(StatusCode::BAD_REQUEST, code::MISSING_CAPABILITY, text)
+            .with_data(json!({ "requiredCapabilities": required }))
     }
 
     #[cold]
@@ -91,16 +130,16 @@ impl Refusal {
 
     /// A call that got no answer from its upstream. It is logged under the request id in its text.
     #[cold]
-    pub(super) fn failed(failure: &Failure, source: &Source, label: &CallLabel<'_>) -> Self {
+    pub(super) fn failed(failure: &Failure, source: &Source, label: &CallLabel) -> Self {
         let (upstream, kind) = (source.name(), failure.kind.as_str());
         let request_id = format!("{:016x}", fastrand::u64(..));
         if let Some(suppressed) = source.may_log() {
             tracing::warn!(
                 request_id,
-                caller = label.caller,
+                caller = label.caller.name,
                 upstream,
-                method = label.method,
-                item = excerpt(label.item),
+                method = label.method.name(),
+                item = label.item.as_str(),
                 kind,
                 reason = failure.to_string(),
                 suppressed = (suppressed > 0).then_some(suppressed),
@@ -113,12 +152,17 @@ impl Refusal {
             (_, true) => "The call did not run; try again later",
             (_, false) => "The call may have run; check before repeating it",
         };
+        let stage = failure.stage.map(Stage::as_str);
         let text = format!(
-            "The upstream \"{upstream}\" {}. {advice}. (request {request_id})",
-            failure.what
+            "The upstream \"{upstream}\" {}{}. {advice}. (request {request_id})",
+            failure.what,
+            stage
+                .map(|stage| format!(" (at {stage})"))
+                .unwrap_or_default(),
         );
         let mut data =
             json!({ "kind": kind, "upstream": upstream, "retryable": failure.retryable });
+        data["stage"] = stage.unwrap_or("call").into();
         if let Some(wait) = failure.retry_after {
             data["retryAfterMs"] = u32::try_from(wait.as_millis())
                 .unwrap_or(u32::MAX)
@@ -181,6 +225,18 @@ impl From<envelope::Error> for Refusal {
             _ => (code::INVALID_REQUEST, "Invalid request"),
         };
         Self::new(StatusCode::BAD_REQUEST, code, format!("{heading}: {error}"))
+    }
+}
+
+/// weir's own IO on behalf of a request is only to draw random numbers and to read its secret.
+impl From<std::io::Error> for Refusal {
+    #[cold]
+    fn from(_: std::io::Error) -> Self {
+        Self::new(
+            StatusCode::OK,
+            code::INTERNAL_ERROR,
+            "weir could not make a random id",
+        )
     }
 }
 

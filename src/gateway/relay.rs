@@ -7,18 +7,27 @@ use std::pin::pin;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::client::{Client, Interrupt, Part};
-use super::downstream::Downstream;
+use super::client::{Client, Interrupt};
+use super::downstream::{Downstream, Part};
 use super::flight::{Flight, Stop};
+use super::input;
+use super::sequel::Sequel;
 use crate::limits::budget::MIN_WINDOW;
 use crate::upstream::{Event, Reply};
 use crate::wire::answer::{Decoder, Format};
+use crate::wire::content;
 use crate::wire::failure::{self, Failure};
+use crate::wire::level::Logs;
 use crate::wire::reply::code;
 use crate::wire::revision::Era;
 use crate::wire::splice::{Kind, Summary};
 
-pub async fn run<D: Downstream>(flight: &mut Flight<'_>, reply: Reply, client: &mut Client<'_, D>) {
+/// Returns once the client has its response, unless there is more to do for that.
+pub async fn run<D: Downstream>(
+    flight: &mut Flight<'_>,
+    reply: Reply,
+    client: &mut Client<'_, D>,
+) -> Option<Box<Sequel>> {
     match Decoder::check_length(
         reply.format,
         reply.length,
@@ -28,18 +37,21 @@ pub async fn run<D: Downstream>(flight: &mut Flight<'_>, reply: Reply, client: &
         Ok(()) => {
             let mut relay = Relay::new(flight, reply);
             loop {
-                match relay.stream(client).await {
-                    Ok(response) => break relay.respond(&response, client),
-                    Err(stop) => {
-                        if let Err(stop) = Box::pin(relay.resume(stop, client)).await {
-                            break relay.flight.abandon(stop, client);
-                        }
-                    }
+                let stop = match relay.stream(client).await {
+                    Ok(response) => match relay.respond(&response, client) {
+                        None => break,
+                        sequel => return sequel,
+                    },
+                    Err(stop) => stop,
+                };
+                if let Err(stop) = Box::pin(relay.resume(stop, client)).await {
+                    break relay.flight.abandon(stop, client);
                 }
             }
         }
     }
     client.finish(|besides| flight.call.blocked(besides)).await;
+    None
 }
 
 struct Relay<'a, 'b> {
@@ -70,7 +82,9 @@ impl<'a, 'b> Relay<'a, 'b> {
             if let Some(response) = self.take_in(client)? {
                 return Ok(response);
             }
-            self.pass_on_part(client);
+            if self.pass_on_part(client) == Held::Whole && !self.flight.call.meter.holds_whole() {
+                Box::pin(self.reserve_whole(client)).await?;
+            }
 
             let (call, mut was_blocked) = (&mut self.flight.call, false);
             let blocked = |besides| {
@@ -87,6 +101,21 @@ impl<'a, 'b> Relay<'a, 'b> {
             }
             was_full = self.read(client).await?;
         }
+    }
+
+    async fn reserve_whole<D: Downstream>(
+        &mut self,
+        client: &mut Client<'_, D>,
+    ) -> Result<(), Stop> {
+        let Flight {
+            call,
+            source,
+            expires_at,
+            ..
+        } = &mut *self.flight;
+        let size = self.length.unwrap_or(source.config.max_response);
+        let reserved = call.meter.reserve_whole(size as usize);
+        Ok(client.watch(*expires_at, pin!(reserved)).await?)
     }
 
     /// A legacy server may end a stream that has event ids at any time, to be polled for the rest.
@@ -136,103 +165,143 @@ impl<'a, 'b> Relay<'a, 'b> {
         &mut self,
         client: &mut Client<'_, D>,
     ) -> Result<Option<Summary>, Failure> {
-        let response = 'body: loop {
+        loop {
             match self.flight.call.next()? {
                 None => return Ok(None),
-                Some(Event::End) => break self.decoder.finish(&self.flight.rules)?,
+                Some(Event::End) => return self.decoder.finish(&self.flight.rules).map(Some),
                 Some(Event::Data(mut chunk)) => {
                     while let Some(message) = self.decoder.feed(&mut chunk, &self.flight.rules)? {
                         match message.kind.is_some_and(Kind::is_response) {
-                            true => break 'body message,
+                            true => return Ok(Some(message)),
                             false => self.pass_on(&message, client),
                         }
                     }
                 }
             }
-        };
-        match self.is_dropping {
-            true => Err(Failure::protocol(
-                "sent a response that does not start with its result",
-            )),
-            false => Ok(Some(response)),
         }
     }
 
     /// Acts on a whole message that is not the response.
     fn pass_on<D: Downstream>(&mut self, message: &Summary, client: &mut Client<'_, D>) {
         let (rest, is_dropping) = (self.decoder.take(), std::mem::take(&mut self.is_dropping));
-        match message.kind {
-            Some(Kind::Ping | Kind::Request) => self.flight.call.answer_server(message),
-            Some(Kind::ListChanged) => self.flight.source.refresh(),
-            Some(kind) if !is_dropping && self.is_for_client(kind, client) => {
-                client.send(rest, Part::NotificationEnd)
+        let Flight { call, door, .. } = &*self.flight;
+        match (message.kind, door) {
+            (Some(Kind::Request | Kind::Sequel), Some(door)) => {
+                let (asker, text) = (call.asker(), rest.into_text());
+                if !asker.is_some_and(|asker| door.pass_on(&asker, message, &text, client)) {
+                    call.decline(message);
+                }
+            }
+            (Some(Kind::Ping | Kind::Request), _) => call.decline(message),
+            (Some(kind @ (Kind::ListChanged | Kind::Updated)), _) => {
+                call.notice(kind, &rest.into_text());
+            }
+            _ if !is_dropping && self.is_for_client(message, client) => {
+                client.send(rest, Part::AsideEnd)
             }
             _ => client.abort_event(),
         }
     }
 
-    /// Sends on what there is of a message that is too long to wait for.
-    fn pass_on_part<D: Downstream>(&mut self, client: &mut Client<'_, D>) {
+    /// Sends on what there is of a message that is too long to wait for, if it can go in parts.
+    fn pass_on_part<D: Downstream>(&mut self, client: &mut Client<'_, D>) -> Held {
         let is_started = client.is_in_message();
         let long = self
             .length
             .filter(|length| *length > MIN_WINDOW as u64 && !is_started);
         let final_length = long.and_then(|length| self.decoder.relax(length, &self.flight.rules));
-        if self.decoder.held()
-            < if is_started || self.is_dropping {
-                1
-            } else {
-                MIN_WINDOW
-            }
-        {
-            return;
-        }
-        let kind = self
-            .decoder
-            .kind()
-            .filter(|kind| !self.is_dropping && self.is_for_client(*kind, client));
-        let Some(kind) = kind else {
-            self.is_dropping = true;
-            return drop(self.decoder.take());
+        let enough = if is_started || self.is_dropping {
+            1
+        } else {
+            MIN_WINDOW
         };
+        if self.decoder.held() < enough {
+            return Held::Little;
+        }
+        let message = self.decoder.summary();
+        if !is_started && !self.is_dropping {
+            if self.needs_whole(message) {
+                return Held::Whole;
+            }
+            self.is_dropping = !self.is_for_client(message, client);
+        }
+        if self.is_dropping {
+            self.decoder.take();
+            return Held::Little;
+        }
+        // The rest could turn out to be something that the client must not see.
+        if !client.io.takes_parts() || (is_started && message.asks_input) {
+            return Held::Whole;
+        }
 
         // An event can still end in an error. With a declared length little is left to go wrong.
-        if kind.is_response()
+        if message.kind.is_some_and(Kind::is_response)
             && client.may_take_json()
             && (self.length.is_some() || !client.takes_events())
         {
             client.start_json(final_length);
         }
         client.send(self.decoder.take(), Part::More);
+        Held::Little
     }
 
-    fn respond<D: Downstream>(&mut self, response: &Summary, client: &mut Client<'_, D>) {
-        let flight = &mut self.flight;
+    fn respond<D: Downstream>(
+        &mut self,
+        response: &Summary,
+        client: &mut Client<'_, D>,
+    ) -> Option<Box<Sequel>> {
+        let (flight, mut message) = (&mut *self.flight, self.decoder.take());
         flight.call.succeed();
         if self.status >= 400 {
             // The tool's schema may have changed, or the server's era.
             flight.source.refresh();
         }
+        if response.asks_input || response.code == Some(code::URL_ELICITATION_REQUIRED) {
+            return input::conclude(flight, response, message, client);
+        }
+        if client.is_in_message() {
+            client.send(message, Part::ResponseEnd);
+            return None;
+        }
+        if let (true, Some(revision)) = (response.is_too_new, flight.rules.old_revision) {
+            message = content::substitute(&message.into_text(), revision).into();
+        }
         let status = match (flight.client_era, flight.call.era(), response.code) {
             (Era::Modern, _, Some(code::METHOD_NOT_FOUND)) => StatusCode::NOT_FOUND,
+            (Era::Modern, _, Some(code::MISSING_CAPABILITY)) => StatusCode::BAD_REQUEST,
             (Era::Modern, Era::Modern, Some(_)) if self.status >= 400 => {
                 StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_REQUEST)
             }
             _ => StatusCode::OK,
         };
-        match client.is_in_message() {
-            true => client.send(self.decoder.take(), Part::ResponseEnd),
-            false => client.respond(status, self.decoder.take()),
+        client.respond(status, message);
+        None
+    }
+
+    /// Whether weir must read all of a message, or more of it than this, to know what to send.
+    fn needs_whole(&self, so_far: &Summary) -> bool {
+        match so_far.kind {
+            None | Some(Kind::Request | Kind::Sequel | Kind::Updated) => true,
+            Some(Kind::Log) => so_far.level.is_none() && matches!(self.flight.logs, Logs::From(_)),
+            Some(_) => so_far.asks_input || so_far.is_too_new,
         }
     }
 
-    fn is_for_client<D: Downstream>(&self, kind: Kind, client: &Client<'_, D>) -> bool {
-        match kind {
-            Kind::Result | Kind::Error => true,
-            Kind::Notification => client.takes_events(),
-            // A modern client may only get the logs that it asked for, of which a legacy server knows nothing.
-            Kind::Log => client.takes_events() && self.flight.client_era == self.flight.call.era(),
-            Kind::Ping | Kind::Request | Kind::ListChanged | Kind::SessionNotice => false,
+    fn is_for_client<D: Downstream>(&self, message: &Summary, client: &Client<'_, D>) -> bool {
+        match message.kind {
+            Some(Kind::Result | Kind::Error) => true,
+            _ if !client.takes_events() => false,
+            Some(Kind::Notification) => true,
+            Some(Kind::Log) => self.flight.logs.admit(message.level),
+            Some(Kind::TaskStatus) => self.flight.rules.task_ids.is_some(),
+            _ => false,
         }
     }
+}
+
+/// How much of the current message a relay keeps.
+#[derive(PartialEq)]
+enum Held {
+    Little,
+    Whole,
 }

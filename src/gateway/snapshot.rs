@@ -10,7 +10,7 @@ use crate::limits::budget::{Budget, Share};
 pub struct Snapshot {
     pub server: Server,
     pub catalog: Catalog,
-    pub(super) callers: Callers,
+    pub callers: Callers,
     pub(super) origins: Origins,
     pub(super) sealer: Arc<Sealer>,
     /// The whole budget for request bodies: a body is read before its upstream is known.
@@ -34,9 +34,11 @@ impl Snapshot {
             }
             _ => Arc::new(Sealer::new(&config.server)),
         };
+        let callers = Callers::new(&config);
+        let only_caller = callers.only().map(|caller| caller.id);
         Self {
-            catalog: Catalog::new(&config, old.map(|old| &old.catalog)),
-            callers: Callers::new(&config),
+            catalog: Catalog::new(&config, only_caller, old.map(|old| &old.catalog)),
+            callers,
             origins: Origins::new(&config.server),
             sealer,
             requests,

@@ -14,6 +14,8 @@ pub struct Meter<'a> {
     kept: Hold,
     /// For the next read, after a wait.
     granted: Hold,
+    /// For a message that is held whole.
+    whole: Hold,
     queued: Option<Box<Reservation>>,
     wanted: usize,
     window: usize,
@@ -27,6 +29,7 @@ impl<'a> Meter<'a> {
             share,
             kept: Hold::default(),
             granted: Hold::default(),
+            whole: Hold::default(),
             queued: None,
             wanted: MIN_WINDOW,
             window: MIN_WINDOW,
@@ -62,11 +65,31 @@ impl<'a> Meter<'a> {
     /// The last window has gone out, but for `unsent` bytes that wait for the rest of their message.
     pub fn flushed(&mut self, unsent: usize) {
         let mut kept = Hold::default();
-        if let (Some(share), 1..) = (self.share, unsent) {
+        match (self.share, unsent) {
+            (None, _) | (_, 0) => self.whole = Hold::default(),
+            (Some(share), _) if self.holds_whole() => self.whole.grow(share, unsent),
             // With room for the next read, so that calls that are part-way cannot starve each other.
-            kept.grow(share, unsent + MIN_WINDOW);
+            (Some(share), _) => kept.grow(share, unsent + MIN_WINDOW),
         }
         (self.kept, self.granted, self.unsent) = (kept, Hold::default(), unsent);
+    }
+
+    /// Waits until there is room for the whole of a message of up to `size` bytes.
+    pub async fn reserve_whole(&mut self, size: usize) {
+        if let Some(share) = self.share {
+            // Calls that waited with a part in hand could keep the room from each other.
+            (self.kept, self.throttled) = (Hold::default(), true);
+            self.whole = share.reserve(size.min(share.total() / 2)).await;
+        }
+    }
+
+    /// Takes over the charge for a message that came whole.
+    pub fn adopt_whole(&mut self, hold: Hold) {
+        self.whole = hold;
+    }
+
+    pub fn holds_whole(&self) -> bool {
+        self.whole.bytes() > 0
     }
 
     /// Sizes the next window by how the last one went.

@@ -1,5 +1,6 @@
 //! What keeps one peer's trouble from spreading. Time is passed in.
 
+pub mod backoff;
 pub mod breaker;
 pub mod budget;
 pub mod meter;

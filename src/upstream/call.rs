@@ -4,7 +4,7 @@
 //! refused the stream, or the server did not know the session.
 
 use std::cell::Cell;
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,15 +17,20 @@ use http::HeaderValue;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::Upstream;
+use super::board::{Asker, Board, Occupant, Recipient, Seat};
 use super::endpoint::{Endpoint, Ticket};
 use super::exchange::{Event, Exchange, Head, Outgoing, Request};
-use super::session::{Scope, Session};
+use super::handshake::Opener;
+use super::line::Receipt;
+use super::session::{Party, Session};
 use super::status::{self, Rejection};
+use super::{Upstream, channel};
 use crate::limits::meter::Meter;
 use crate::wire::answer::Format;
 use crate::wire::failure::{Failure, Kind};
-use crate::wire::reply::{self, code};
+use crate::wire::level::Level;
+use crate::wire::method::Method;
+use crate::wire::reply;
 use crate::wire::revision::{Era, Revision};
 use crate::wire::rope::Rope;
 use crate::wire::splice::{self, Summary};
@@ -33,20 +38,33 @@ use crate::wire::sse::Bookmark;
 
 pub struct Call<'a> {
     pub meter: Meter<'a>,
+    pub party: Party,
+    /// The fingerprint of the only replica that can answer.
+    pub replica: Option<u32>,
+    /// The log messages to ask a legacy server for.
+    pub level: Option<Level>,
+    pub(super) hop: Hop,
     upstream: &'a Upstream,
-    scope: Scope,
-    hop: Hop,
+    is_discovery: bool,
     ticket: Option<Ticket<'a>>,
     exchange: Option<Exchange>,
     /// The body of a rejection, which was read to tell what kind it is.
     unread: Option<Bytes>,
+    aside: Option<Box<Aside>>,
 }
 
 /// How requests are addressed.
 pub(super) enum Hop {
     Modern,
     Initialize,
-    Legacy(Arc<Session>),
+    Session(Arc<Session>),
+}
+
+/// For what the server says about a call outside that call's own stream.
+struct Aside {
+    recipient: Arc<dyn Recipient>,
+    /// On a channel the exchange has it.
+    seat: Option<Seat>,
 }
 
 /// The start of an answer.
@@ -54,70 +72,130 @@ pub struct Reply {
     pub status: u16,
     pub format: Format,
     pub length: Option<u64>,
+    /// The error's code, if the request was rejected with one.
+    pub code: Option<i32>,
     pub(super) session: Option<Box<HeaderValue>>,
 }
 
 impl<'a> Call<'a> {
     /// A client's call, which counts against the budget.
-    pub fn new(upstream: &'a Upstream, scope: Scope) -> Self {
+    pub fn new(upstream: &'a Upstream, party: Party) -> Self {
+        let is_discovery = false;
         Self {
             meter: Meter::new(Some(&upstream.share)),
-            ..Self::own(upstream, scope, Hop::Modern)
+            ..Self::own(
+                upstream,
+                Opener {
+                    party,
+                    is_discovery,
+                },
+                Hop::Modern,
+            )
         }
     }
 
-    pub(super) fn own(upstream: &'a Upstream, scope: Scope, hop: Hop) -> Self {
+    /// For a request of weir's own, which bypasses the breaker.
+    pub(super) fn for_lists(upstream: &'a Upstream, party: Party) -> Self {
+        let is_discovery = true;
+        Self::own(
+            upstream,
+            Opener {
+                party,
+                is_discovery,
+            },
+            Hop::Modern,
+        )
+    }
+
+    pub(super) fn own(upstream: &'a Upstream, opener: Opener, hop: Hop) -> Self {
         Self {
             meter: Meter::new(None),
-            upstream,
-            scope,
+            party: opener.party,
+            replica: None,
+            level: None,
             hop,
+            upstream,
+            is_discovery: opener.is_discovery,
             ticket: None,
             exchange: None,
             unread: None,
+            aside: None,
         }
+    }
+
+    pub(super) fn unmetered(mut self) -> Self {
+        self.meter = Meter::new(None);
+        self
     }
 
     /// Settles the era of the request, and opens a session if that needs one.
     pub async fn prepare(&mut self, client: Era) -> Result<Era, Failure> {
-        if self.upstream.eras.for_client(client) == Era::Modern {
-            return Ok(Era::Modern);
-        }
-        match self.upstream.session(self.scope).await {
-            Ok(session) => self.hop = Hop::Legacy(session),
-            Err(failure) if failure.kind == Kind::Protocol && self.upstream.eras.is_modern() => {
-                self.upstream.eras.refused_initialize(Instant::now());
+        let upstream = self.upstream;
+        let mut era = upstream.eras.for_client(client);
+        while era == Era::Legacy || upstream.has_channels() {
+            match upstream.session(self.opener(), era).await {
+                Ok(session) => {
+                    self.hop = Hop::Session(session);
+                    break;
+                }
+                Err(failure)
+                    if (era, failure.kind) == (Era::Legacy, Kind::Protocol)
+                        && upstream.eras.is_modern() =>
+                {
+                    upstream.eras.refused_initialize(Instant::now());
+                    era = Era::Modern;
+                }
+                Err(failure) => return Err(failure),
             }
-            Err(failure) => return Err(failure),
         }
-        Ok(self.era())
+        Ok(era)
     }
 
     pub fn era(&self) -> Era {
-        match self.hop {
+        match &self.hop {
             Hop::Modern => Era::Modern,
-            Hop::Initialize | Hop::Legacy(_) => Era::Legacy,
+            Hop::Initialize => Era::Legacy,
+            Hop::Session(session) => session.revision.era(),
         }
+    }
+
+    /// Whether other clients' calls may be in the same session, where ids must not repeat.
+    pub fn is_shared(&self) -> bool {
+        self.session().is_some()
+    }
+
+    /// Whether the server can speak of this call outside its stream. It then needs a recipient.
+    pub fn is_overheard(&self) -> bool {
+        self.session()
+            .is_some_and(|session| session.line.is_listening())
+    }
+
+    /// Whether the server keeps this session apart from others.
+    pub fn is_stateful(&self) -> bool {
+        self.owner().is_some()
+    }
+
+    pub fn set_recipient(&mut self, recipient: Arc<dyn Recipient>) {
+        let seat = None;
+        self.aside = Some(Box::new(Aside { recipient, seat }));
     }
 
     /// Sends the request, in a new session if the old one is lost, and waits for the answer to start.
     pub async fn send(&mut self, request: &Request<'_>) -> Result<Reply, Failure> {
         let mut renewed = false;
         loop {
+            if let (Some(level), Hop::Session(session)) = (self.level, &self.hop) {
+                Box::pin(self.upstream.lower_level(session, level)).await;
+            }
             if let Some(reply) = self.attempt(request).await? {
                 return Ok(reply);
             }
-            if let Hop::Legacy(session) = &self.hop {
-                session.is_lost.store(true, Relaxed);
-            }
+            let failure = self.lose_session();
             if std::mem::replace(&mut renewed, true) {
-                return Err(
-                    Failure::unavailable("forgot a session that it had just opened")
-                        .before_running(),
-                );
+                return Err(failure);
             }
             (self.ticket, self.exchange) = (None, None);
-            self.hop = Hop::Legacy(self.upstream.session(self.scope).await?);
+            self.hop = Hop::Session(self.upstream.session(self.opener(), self.era()).await?);
         }
     }
 
@@ -131,19 +209,15 @@ impl<'a> Call<'a> {
         tokio::time::sleep(bookmark.retry.unwrap_or(DEFAULT_RETRY).max(MIN_RETRY)).await;
 
         let request = Request {
+            is_get: true,
             last_event_id: Some(&id),
             ..Request::default()
         };
         // These failures say that the `GET` did not run. The call did.
-        let started = endpoint
-            .pool()
-            .start(self.hop.address(&request), Instant::now())
-            .await;
-        let exchange = self
-            .exchange
-            .insert(started.map_err(|cause| refused().because(cause))?);
-        let head = poll_fn(|cx| exchange.poll_head(cx, &mut self.meter)).await;
-        match head.map_err(|cause| refused().because(cause))? {
+        let fetched = endpoint.fetch(self.hop.address(&request)).await;
+        let (head, exchange) = fetched.map_err(|cause| refused().because(cause))?;
+        self.exchange = Some(exchange);
+        match head {
             Head {
                 status: 200,
                 format: Some(Format::Events),
@@ -179,12 +253,8 @@ impl<'a> Call<'a> {
 
     /// The response is complete.
     pub fn succeed(&mut self) {
-        if let Some(mut ticket) = self.ticket.take() {
-            ticket.settle(None);
-        }
-        if let Some(exchange) = self.exchange.take() {
-            exchange.release();
-        }
+        self.settle_well();
+        self.finish_exchange();
     }
 
     /// Gives the call up, and tells the server so. `id` is the one that it was sent under.
@@ -195,41 +265,62 @@ impl<'a> Call<'a> {
                 Kind::Canceled | Kind::Timeout | Kind::TooLarge
             )
         {
-            self.tell(cancellation(id));
+            self.tell(reply::cancellation(id));
         }
         if let (Some(Exchange::Http2(exchange)), Kind::Timeout) = (&self.exchange, failure.kind) {
             exchange.distrust_if_unanswered();
         }
-        if let Some(ticket) = &mut self.ticket {
-            ticket.settle(Some(failure));
-        }
-        (self.ticket, self.exchange) = (None, None);
+        self.settle(failure);
+        (self.exchange, self.aside) = (None, None);
     }
 
     /// Hangs up on a legacy server, which does not cancel the call. The closure does.
     pub fn hang_up(&mut self, id: &str) -> Option<impl FnOnce() + Send + use<>> {
-        let (Hop::Legacy(session), Some(ticket), Some(_)) =
+        let (Hop::Session(session), Some(ticket), Some(_)) =
             (&self.hop, self.ticket.take(), self.exchange.take())
         else {
             return None;
         };
-        let (endpoint, session, message) =
-            (ticket.endpoint.clone(), session.clone(), cancellation(id));
-        Some(move || endpoint.errand(session.revision, session.id.clone(), message))
+        let (endpoint, session, message) = (
+            ticket.endpoint.clone(),
+            session.clone(),
+            reply::cancellation(id),
+        );
+        Some(move || session.board().postbox.tell(&endpoint, message))
     }
 
-    /// Answers a request that the server sent on this call's stream.
-    pub fn answer_server(&self, request: &Summary) {
-        if let Some(id) = &request.id {
-            self.tell(match request.kind {
-                Some(splice::Kind::Ping) => reply::result(id, |_| {}),
-                _ => reply::error(
-                    id,
-                    code::METHOD_NOT_FOUND,
-                    "This client takes no requests",
-                    None,
-                ),
-            });
+    /// Where the answers go to requests that the server sends on this call's stream.
+    pub fn asker(&self) -> Option<Asker> {
+        let asker = Asker::new(self.session()?.board(), self.endpoint()?);
+        (self.era() == Era::Legacy).then_some(asker)
+    }
+
+    /// Answers such a request in place of the client.
+    pub fn decline(&self, request: &Summary) {
+        self.asker().iter().for_each(|asker| asker.decline(request));
+    }
+
+    /// Takes a notification that came on this call's stream, and is not about the call.
+    pub fn notice(&self, kind: splice::Kind, message: &str) {
+        self.upstream.hub.notice(self.party, kind, message);
+    }
+
+    /// Of the replica that is answering.
+    pub fn fingerprint(&self) -> u32 {
+        self.endpoint().map_or(0, |endpoint| endpoint.fingerprint)
+    }
+
+    pub(super) fn opener(&self) -> Opener {
+        Opener {
+            party: self.party,
+            is_discovery: self.is_discovery,
+        }
+    }
+
+    pub(super) fn session(&self) -> Option<&Arc<Session>> {
+        match &self.hop {
+            Hop::Session(session) => Some(session),
+            Hop::Modern | Hop::Initialize => None,
         }
     }
 
@@ -237,18 +328,63 @@ impl<'a> Call<'a> {
         self.ticket.as_ref().map(|ticket| ticket.endpoint)
     }
 
+    /// Claims a replica that was not `tried`.
+    pub(super) fn pick(&mut self, tried: &[usize]) -> Result<&'a Arc<Endpoint>, Failure> {
+        let judged_at = (!self.is_discovery).then(Instant::now);
+        let ticket = self.upstream.pick(tried, judged_at).map_err(breaker_open)?;
+        Ok(self.ticket.insert(ticket).endpoint)
+    }
+
+    /// Tells the breaker of a failure.
+    pub(super) fn settle(&mut self, failure: &Failure) {
+        if let Some(mut ticket) = self.ticket.take() {
+            ticket.settle(Some(failure));
+        }
+    }
+
+    pub(super) fn settle_well(&mut self) {
+        if let Some(mut ticket) = self.ticket.take() {
+            ticket.settle(None);
+        }
+    }
+
+    pub(super) fn finish_exchange(&mut self) {
+        if let Some(exchange) = self.exchange.take() {
+            exchange.release();
+        }
+        if let Some(seat) = self.aside.as_mut().and_then(|aside| aside.seat.take()) {
+            seat.leave_answered();
+        }
+    }
+
+    /// After an attempt that found the session gone.
+    #[cold]
+    pub(super) fn lose_session(&mut self) -> Failure {
+        let lost = Failure::unavailable("forgot a session that it had just opened");
+        let failure = self.session().and_then(|session| {
+            session.board().close(lost.clone());
+            session.board().failure()
+        });
+        failure.unwrap_or(lost).before_running()
+    }
+
     /// `None` if the request needs a new session, and has not run.
     pub(super) async fn attempt(
         &mut self,
         request: &Request<'_>,
     ) -> Result<Option<Reply>, Failure> {
-        let Some(head) = self.reach(request).await? else {
-            return Ok(None);
+        let head = match self.session().map(|session| session.board()) {
+            Some(board) if board.is_channel() => {
+                Box::pin(self.post(board.clone(), request)).await?
+            }
+            _ => self.reach(request).await?,
         };
+        let Some(head) = head else { return Ok(None) };
         let mut reply = Reply {
             status: head.status,
             format: head.format.unwrap_or(Format::Json),
             length: head.length,
+            code: None,
             session: None,
         };
         if !(200..300).contains(&head.status) {
@@ -257,9 +393,8 @@ impl<'a> Call<'a> {
                 return Err(failure);
             }
             reply.format = Format::Json;
-            return Ok(Box::pin(self.read_rejection(head.status))
-                .await?
-                .then_some(reply));
+            reply.code = Box::pin(self.read_rejection(head.status)).await?;
+            return Ok(reply.code.map(|_| reply));
         }
         if head.format.is_none() {
             return Err(
@@ -276,11 +411,15 @@ impl<'a> Call<'a> {
     async fn reach(&mut self, request: &Request<'_>) -> Result<Option<Head>, Failure> {
         let (mut tried, mut refusals, mut last) = (SmallVec::<[usize; 2]>::new(), 0, None);
         let has_replicas = self.upstream.endpoints.len() > 1;
+        if let (Some(aside), Hop::Session(session)) = (&mut self.aside, &self.hop) {
+            let occupant =
+                Occupant::new(Some(aside.recipient.clone()), request.max_response, false);
+            aside.seat = session.board().seat(&request.id, occupant);
+        }
         loop {
-            // Discovery has a backoff of its own, and must not use up a breaker's probe.
             let now = Instant::now();
-            let judged_at = (self.scope != Scope::Catalog).then_some(now);
-            let picked = match self.owner() {
+            let judged_at = (!self.is_discovery).then_some(now);
+            let picked = match self.owner().or_else(|| self.pinned()) {
                 None => self.upstream.pick(&tried, judged_at),
                 Some(owner) if tried.is_empty() => {
                     owner.admit(judged_at, has_replicas).map_err(Some)
@@ -290,12 +429,12 @@ impl<'a> Call<'a> {
             let ticket = match picked {
                 Ok(ticket) => self.ticket.insert(ticket),
                 Err(_) if has_replicas && self.owner().is_some() => return Ok(None),
-                Err(wait) => return Err(last.unwrap_or_else(|| breaker_open().retry_after(wait))),
+                Err(wait) => return Err(last.unwrap_or_else(|| breaker_open(wait))),
             };
 
             let failure = match ticket
                 .endpoint
-                .pool()
+                .pool()?
                 .start(self.hop.address(request), now)
                 .await
             {
@@ -319,52 +458,100 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Whether the rejection is an error to pass on, rather than a lost session.
-    async fn read_rejection(&mut self, status: u16) -> Result<bool, Failure> {
+    /// Like [`Call::reach`], for a session that is a channel.
+    async fn post(
+        &mut self,
+        board: Arc<Board>,
+        request: &Request<'_>,
+    ) -> Result<Option<Head>, Failure> {
+        if let (None, Some(owner)) = (&self.ticket, self.owner()) {
+            let judged_at = (!self.is_discovery).then(Instant::now);
+            let has_replicas = self.upstream.endpoints.len() > 1;
+            self.ticket = Some(
+                owner
+                    .admit(judged_at, has_replicas)
+                    .map_err(|wait| breaker_open(Some(wait)))?,
+            );
+        }
+        let recipient = self.aside.as_ref().map(|aside| aside.recipient.clone());
+        let is_lasting = request.method == Method::Listen.name();
+        let occupant = Occupant::new(recipient, request.max_response, is_lasting);
+        let Some(seat) = board.seat(&request.id, occupant) else {
+            return Ok(None);
+        };
+        let exchange = (self.exchange).insert(Exchange::Channel(channel::Exchange::new(seat)));
+        // A server may hold back its receipt until it has answered.
+        let sent = async {
+            match board
+                .postbox
+                .send(&board.owner, request.body.clone())
+                .await?
+            {
+                Receipt::Taken => pending().await,
+                Receipt::Undeliverable => Ok(None),
+                Receipt::Rejected(status) => Err(Failure::protocol("refused the request")
+                    .because(format_args!("HTTP {status}"))
+                    .no_outage()),
+            }
+        };
+        tokio::select! {
+            biased;
+            unsent = sent => unsent,
+            head = poll_fn(|cx| exchange.poll_head(cx, &mut self.meter)) => head.map(Some),
+        }
+    }
+
+    /// The code of an error to pass on. `None` if the session is lost.
+    async fn read_rejection(&mut self, status: u16) -> Result<Option<i32>, Failure> {
         let Some(mut exchange) = self.exchange.take() else {
-            return Ok(false);
+            return Ok(None);
         };
         let body = exchange.collect(MAX_REJECTION).await?;
         exchange.release();
         match Rejection::of(status, &body, self.owner().is_some()) {
-            Rejection::SessionLost => return Ok(false),
-            Rejection::Error => self.unread = Some(body),
-            Rejection::Failed(failure) => return Err(failure),
+            Rejection::SessionLost => Ok(None),
+            Rejection::Error(code) => {
+                self.unread = Some(body);
+                Ok(Some(code))
+            }
+            Rejection::Failed(failure) => Err(failure),
         }
-        Ok(true)
     }
 
     /// The replica that holds this call's session.
     fn owner(&self) -> Option<&'a Arc<Endpoint>> {
-        let Hop::Legacy(session) = &self.hop else {
-            return None;
-        };
-        session.id.as_ref()?;
-        self.upstream
-            .endpoints
-            .iter()
-            .find(|endpoint| Arc::ptr_eq(endpoint, &session.owner))
+        let board = self.session()?.board();
+        if !board.is_channel() {
+            board.postbox.session()?;
+        }
+        (self.upstream.endpoints.iter()).find(|endpoint| Arc::ptr_eq(endpoint, &board.owner))
     }
 
-    /// Sends a message beside the call. A modern server takes none.
+    /// If that replica has left the config, any other may still know what it did.
+    fn pinned(&self) -> Option<&'a Arc<Endpoint>> {
+        let fingerprint = self.replica?;
+        (self.upstream.endpoints.iter()).find(|endpoint| endpoint.fingerprint == fingerprint)
+    }
+
+    /// Sends a message beside the call. A modern server over HTTP takes none.
     fn tell(&self, message: Rope) {
-        if let (Hop::Legacy(session), Some(endpoint)) = (&self.hop, self.endpoint()) {
-            endpoint.errand(session.revision, session.id.clone(), message);
+        if let Some(board) = self.session().map(|session| session.board()) {
+            (board.postbox).tell(self.endpoint().unwrap_or(&board.owner), message);
         }
     }
 }
 
 impl Hop {
-    pub(super) fn address<'a>(&'a self, request: &'a Request<'a>) -> Outgoing<'a> {
-        let (revision, session) = match self {
-            Self::Modern => (Some(Revision::MODERN), None),
-            Self::Initialize => (None, None),
-            Self::Legacy(session) => (Some(session.revision), session.id.as_ref()),
+    fn address<'a>(&'a self, request: &'a Request<'a>) -> Outgoing<'a> {
+        let revision = match self {
+            Self::Modern => Some(Revision::MODERN),
+            Self::Initialize => None,
+            Self::Session(session) => return session.board().postbox.address(request),
         };
         Outgoing {
             request,
             revision,
-            session,
+            session: None,
         }
     }
 }
@@ -383,18 +570,11 @@ pub fn mint_id() -> CompactString {
     itoa::Buffer::new().format(id).into()
 }
 
-fn cancellation(id: &str) -> Rope {
-    let mut message =
-        Rope::from(r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":"#);
-    message.push(id);
-    message.push("}}");
-    message
-}
-
-fn breaker_open() -> Failure {
+fn breaker_open(wait: Option<Duration>) -> Failure {
     Failure::unavailable("keeps failing, so its circuit breaker is open")
         .no_outage()
         .before_running()
+        .retry_after(wait)
 }
 
 const DEFAULT_RETRY: Duration = Duration::from_millis(500);

@@ -1,7 +1,8 @@
-//! From a URL to an open connection: DNS, TCP and TLS.
+//! From a URL to an open connection: DNS, TCP or a Unix socket, and TLS.
 
 use std::cell::OnceCell;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use rustls::RootCertStore;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
@@ -50,10 +51,12 @@ pub struct Connection {
 
 impl Dialer {
     pub fn new(url: &Url, link: &Link, network: &Network) -> Result<Self, String> {
-        let target = match url.host().ok_or("the URL has no host")? {
-            Host::Ipv4(ip) => Target::Address(ip.into()),
-            Host::Ipv6(ip) => Target::Address(ip.into()),
-            Host::Domain(name) => {
+        let host = url.host().ok_or("the URL has no host")?;
+        let target = match (&link.socket, &host) {
+            (Some(path), _) => Target::Socket(path.clone()),
+            (None, &Host::Ipv4(ip)) => Target::Address(ip.into()),
+            (None, &Host::Ipv6(ip)) => Target::Address(ip.into()),
+            (None, &Host::Domain(name)) => {
                 let resolver = network
                     .resolver
                     .get_or_init(|| resolver(&link.name_servers));
@@ -64,15 +67,16 @@ impl Dialer {
             target,
             port: url.port_or_known_default().ok_or("the URL has no port")?,
             tls: None,
-            version: link.http_version,
+            version: link.spoken_version(),
         };
         if url.scheme() == "https" {
             let config = tls::client_config(link, network.roots.get_or_init(tls::system_roots))?;
-            let name = match (&link.tls.server_name, &dialer.target) {
+            let name = match (&link.tls.server_name, host) {
                 (Some(name), _) => name.clone(),
-                (None, Target::Address(ip)) => ServerName::from(*ip),
-                (None, Target::Name(name, _)) => {
-                    ServerName::try_from(name.clone()).map_err(|e| e.to_string())?
+                (None, Host::Ipv4(ip)) => ServerName::from(ip),
+                (None, Host::Ipv6(ip)) => ServerName::from(ip),
+                (None, Host::Domain(name)) => {
+                    ServerName::try_from(name.to_owned()).map_err(|e| e.to_string())?
                 }
             };
             dialer.tls = Some((Arc::new(config).into(), name));
@@ -91,6 +95,7 @@ impl Dialer {
     pub async fn resolve(&self) -> Result<Vec<IpAddr>, Failure> {
         match &self.target {
             Target::Address(ip) => Ok(vec![*ip]),
+            Target::Socket(_) => Ok(vec![NO_ADDRESS]),
             Target::Name(name, resolver) => match resolver.lookup_ip(name.as_str()).await {
                 Ok(found) => Ok(found.iter().take(MAX_ADDRESSES).collect()),
                 Err(error) => {
@@ -101,17 +106,33 @@ impl Dialer {
     }
 
     pub async fn connect(&self, addresses: &[IpAddr]) -> Result<Connection, Failure> {
+        if let Target::Socket(path) = &self.target {
+            return self.secure(connect_unix(path).await?, NO_ADDRESS).await;
+        }
         let (tcp, ip) = self.race(addresses).await?;
+        self.secure(tcp, ip).await
+    }
+
+    /// Opens one connection.
+    pub async fn dial(&self) -> Result<Io, Failure> {
+        Ok(self.connect(&self.resolve().await?).await?.io)
+    }
+
+    async fn secure(
+        &self,
+        io: impl Transport + 'static,
+        ip: IpAddr,
+    ) -> Result<Connection, Failure> {
         let Some((connector, name)) = &self.tls else {
             return Ok(Connection {
-                io: Box::new(tcp),
+                io: Box::new(io),
                 ip,
                 is_http2: self.version == HttpVersion::Two,
             });
         };
         // rustls reads 4 KiB at a time.
         let tls = (connector
-            .connect(name.clone(), BufReader::with_capacity(16 * 1024, tcp))
+            .connect(name.clone(), BufReader::with_capacity(16 * 1024, io))
             .await)
             .map_err(|error| Failure::unavailable("failed the TLS handshake").because(error))?;
         Ok(Connection {
@@ -145,6 +166,16 @@ impl Dialer {
 enum Target {
     Address(IpAddr),
     Name(String, Arc<TokioResolver>),
+    Socket(PathBuf),
+}
+
+async fn connect_unix(path: &Path) -> Result<UnixStream, Failure> {
+    let connected = match path.to_str().and_then(|name| name.strip_prefix('@')) {
+        // Tokio reads a leading NUL as the mark of an abstract name.
+        Some(name) => UnixStream::connect(format!("\0{name}")).await,
+        None => UnixStream::connect(path).await,
+    };
+    connected.map_err(|error| Failure::unavailable("could not be connected to").because(error))
 }
 
 async fn connect_tcp(address: SocketAddr) -> std::io::Result<(TcpStream, IpAddr)> {
@@ -188,3 +219,5 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// A name that is about to exist should not stay unknown for its zone's hour.
 const MAX_NEGATIVE_TTL: Duration = Duration::from_secs(5);
 const MAX_ADDRESSES: usize = 256;
+/// Stands for a Unix socket in a pool.
+const NO_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);

@@ -14,7 +14,8 @@ use tokio::time::Instant;
 use url::{Position, Url};
 
 use super::dial::{Dialer, Network};
-use super::exchange::{Outgoing, Request};
+use super::exchange::{Exchange, Head, Outgoing};
+use super::line::Postbox;
 use super::pool::{Pool, Route};
 use super::{http1, http2, status};
 use crate::config::Link;
@@ -23,14 +24,16 @@ use crate::limits::budget::Share;
 use crate::limits::meter::Meter;
 use crate::telemetry::Throttle;
 use crate::wire::failure::Failure;
-use crate::wire::revision::Revision;
 use crate::wire::rope::Rope;
 
 pub struct Endpoint {
     upstream: Box<str>,
     /// Host and port only: the rest of a URL may hold a key.
     address: Box<str>,
-    route: Arc<Route>,
+    /// Absent for a program.
+    route: Option<Arc<Route>>,
+    /// The same for this URL in every process.
+    pub fingerprint: u32,
     pools: ThreadLocal<Arc<Pool>>,
     breaker: Breaker,
     /// A probe that decides nothing is followed by another at once.
@@ -43,42 +46,21 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(
         upstream: &str,
-        url: &Url,
+        url: Option<&Url>,
         link: &Link,
         network: &Network,
         share: Arc<Share>,
     ) -> Result<Self, String> {
-        let mut headers = HeaderMap::new();
-        headers.insert(
-            header::ACCEPT,
-            HeaderValue::from_static("application/json, text/event-stream"),
-        );
-        headers.insert(
-            header::CONTENT_TYPE,
-            HeaderValue::from_static("application/json"),
-        );
-        headers.insert(
-            header::USER_AGENT,
-            HeaderValue::from_static(concat!("weir/", env!("CARGO_PKG_VERSION"))),
-        );
-        headers.extend(link.headers.clone());
-        let route = Route {
-            dialer: Dialer::new(url, link, network)?,
-            connect_timeout: link.connect_timeout,
-            http1: http1::Template::new(url, &headers),
-            http2: http2::Template {
-                uri: url
-                    .as_str()
-                    .parse()
-                    .map_err(|_| "the URL is not valid in HTTP")?,
-                headers,
-            },
-            share,
-        };
+        let route = url.map(|url| route(url, link, network, share));
+        let digest = blake3::hash(url.map_or("", Url::as_str).as_bytes());
         Ok(Self {
             upstream: upstream.into(),
-            address: url[Position::BeforeHost..Position::AfterPort].into(),
-            route: Arc::new(route),
+            address: (url.map_or("stdio", |url| {
+                &url[Position::BeforeHost..Position::AfterPort]
+            }))
+            .into(),
+            route: route.transpose()?.map(Arc::new),
+            fingerprint: (digest.as_bytes().first_chunk().copied()).map_or(0, u32::from_le_bytes),
             pools: ThreadLocal::new(),
             breaker: Breaker::new(link.breaker),
             probe_log: Throttle::default(),
@@ -88,9 +70,16 @@ impl Endpoint {
         })
     }
 
+    #[inline]
+    pub fn route(&self) -> Result<&Arc<Route>, Failure> {
+        (self.route.as_ref()).ok_or_else(|| Failure::protocol("is a program, and has no URL"))
+    }
+
     /// This thread's connections.
-    pub fn pool(&self) -> &Arc<Pool> {
-        self.pools.get_or(|| Pool::new(self.route.clone()))
+    #[inline]
+    pub fn pool(&self) -> Result<&Arc<Pool>, Failure> {
+        let route = self.route()?;
+        Ok(self.pools.get_or(|| Pool::new(route.clone())))
     }
 
     /// Tells it from the other replicas.
@@ -131,8 +120,8 @@ impl Endpoint {
         })
     }
 
-    /// Sends a legacy message that nobody waits for, or a `DELETE` if `body` is empty.
-    pub fn errand(self: &Arc<Self>, revision: Revision, session: Option<HeaderValue>, body: Rope) {
+    /// Sends a message that nobody waits for, or a `DELETE` if `body` is empty.
+    pub fn errand(self: &Arc<Self>, postbox: Postbox, body: Rope) {
         let (Ok(runtime), Ok(place)) = (
             Handle::try_current(),
             self.queued_errands.clone().try_acquire_owned(),
@@ -142,16 +131,7 @@ impl Endpoint {
         let endpoint = self.clone();
         runtime.spawn(async move {
             let _held = (place, endpoint.running_errands.acquire().await);
-            let request = Request {
-                body,
-                ..Request::default()
-            };
-            let outgoing = Outgoing {
-                request: &request,
-                revision: Some(revision),
-                session: session.as_ref(),
-            };
-            let _ = tokio::time::timeout(ERRAND_TIMEOUT, endpoint.deliver(outgoing)).await;
+            let _ = tokio::time::timeout(ERRAND_TIMEOUT, postbox.send(&endpoint, body)).await;
         });
     }
 
@@ -159,13 +139,47 @@ impl Endpoint {
         let _ = self.queued_errands.acquire_many(MAX_QUEUED_ERRANDS).await;
     }
 
-    /// Sends a message whose response has no body that matters.
-    pub async fn deliver(&self, outgoing: Outgoing<'_>) -> Result<(), Failure> {
-        let mut exchange = self.pool().start(outgoing, Instant::now()).await?;
+    /// Sends a request outside any call, and waits for the start of its response.
+    pub async fn fetch(&self, outgoing: Outgoing<'_>) -> Result<(Head, Exchange), Failure> {
+        let mut exchange = self.pool()?.start(outgoing, Instant::now()).await?;
         let head = poll_fn(|cx| exchange.poll_head(cx, &mut Meter::new(None))).await?;
-        exchange.release();
-        status::failure(&head).map_or(Ok(()), Err)
+        match status::failure(&head) {
+            None => Ok((head, exchange)),
+            Some(failure) => Err(failure),
+        }
     }
+}
+
+fn route(url: &Url, link: &Link, network: &Network, share: Arc<Share>) -> Result<Route, String> {
+    let mut headers = HeaderMap::new();
+    headers.insert(
+        header::ACCEPT,
+        HeaderValue::from_static("application/json, text/event-stream"),
+    );
+    headers.insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
+    headers.insert(
+        header::USER_AGENT,
+        HeaderValue::from_static(concat!("weir/", env!("CARGO_PKG_VERSION"))),
+    );
+    headers.extend(link.headers.clone());
+    Ok(Route {
+        url: url.clone(),
+        heartbeat: link.heartbeat,
+        dialer: Dialer::new(url, link, network)?,
+        connect_timeout: link.connect_timeout,
+        http1: http1::Template::new(url, &headers),
+        http2: http2::Template {
+            uri: url
+                .as_str()
+                .parse()
+                .map_err(|_| "the URL is not valid in HTTP")?,
+            headers,
+        },
+        share,
+    })
 }
 
 /// One call's claim on an endpoint. Dropped unsettled, it tells the breaker nothing.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::config::Lifecycle;
 use crate::wire::revision::Era;
 
-/// Calls read the two flags. The rest is for discovery.
+/// Calls only read flags. Discovery writes them.
 pub struct Eras {
     lifecycle: Lifecycle,
     modern: AtomicBool,
@@ -18,6 +18,8 @@ pub struct Eras {
     legacy: AtomicBool,
     legacy_refused_at: Mutex<Option<Instant>>,
     skips_probe: AtomicBool,
+    /// It was found to speak the HTTP+SSE transport.
+    sse: AtomicBool,
 }
 
 impl Eras {
@@ -28,6 +30,7 @@ impl Eras {
             legacy: AtomicBool::new(lifecycle != Lifecycle::Discover),
             legacy_refused_at: Mutex::new(None),
             skips_probe: AtomicBool::new(lifecycle == Lifecycle::Initialize),
+            sse: AtomicBool::new(false),
         }
     }
 
@@ -41,6 +44,14 @@ impl Eras {
 
     pub fn is_modern(&self) -> bool {
         self.modern.load(Relaxed)
+    }
+
+    pub fn is_sse(&self) -> bool {
+        self.sse.load(Relaxed)
+    }
+
+    pub fn found_sse(&self) {
+        self.sse.store(true, Relaxed);
     }
 
     pub fn needs_probe(&self) -> bool {
@@ -74,6 +85,7 @@ impl Eras {
 
     /// The server may have been replaced by one of another era.
     pub fn doubt(&self) {
+        self.sse.store(false, Relaxed);
         self.skips_probe
             .store(self.lifecycle == Lifecycle::Initialize, Relaxed);
     }

@@ -5,9 +5,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use http::{HeaderName, HeaderValue, Method};
 
-use super::{http1, http2};
+use super::{channel, http1, http2};
 use crate::limits::budget::MIN_WINDOW;
 use crate::limits::meter::Meter;
 use crate::wire::answer::Format;
@@ -16,18 +17,24 @@ use crate::wire::http1::{decimal, is_named};
 use crate::wire::revision::Revision;
 use crate::wire::rope::Rope;
 
-/// An MCP message. The transport adds what its era needs.
+/// An MCP message. The transport adds what it and the era need.
 #[derive(Default)]
 pub struct Request<'a> {
     /// Mirrored in a header for a modern upstream, like `name` and `params`.
-    pub method: &'static str,
+    pub method: &'a str,
     /// Encoded for a header.
     pub name: Option<&'a str>,
     pub params: &'a [(HeaderName, HeaderValue)],
     /// Empty for a `GET` or a `DELETE`.
     pub body: Rope,
-    /// Makes it a `GET` for the rest of a stream.
+    /// The id in the body, by which a channel knows the answer.
+    pub id: CompactString,
+    /// How much of one message a channel may take in for it.
+    pub max_response: u64,
+    pub is_get: bool,
     pub last_event_id: Option<&'a HeaderValue>,
+    /// With its query, in place of the endpoint's own.
+    pub path: Option<&'a str>,
 }
 
 /// A request with the headers of one hop.
@@ -41,10 +48,10 @@ pub struct Outgoing<'a> {
 
 impl Outgoing<'_> {
     pub fn verb(&self) -> Method {
-        match (self.request.body.is_empty(), self.request.last_event_id) {
+        match (self.request.body.is_empty(), self.request.is_get) {
             (false, _) => Method::POST,
-            (true, Some(_)) => Method::GET,
-            (true, None) => Method::DELETE,
+            (true, true) => Method::GET,
+            (true, false) => Method::DELETE,
         }
     }
 
@@ -87,6 +94,7 @@ pub enum Event {
 pub enum Exchange {
     Http1(http1::Exchange),
     Http2(http2::Exchange),
+    Channel(channel::Exchange),
 }
 
 impl Exchange {
@@ -99,6 +107,7 @@ impl Exchange {
         match self {
             Self::Http1(exchange) => exchange.poll_head(cx, meter),
             Self::Http2(exchange) => exchange.poll_head(cx),
+            Self::Channel(exchange) => exchange.poll_head(cx, meter),
         }
     }
 
@@ -112,6 +121,7 @@ impl Exchange {
             Self::Http1(exchange) => exchange.poll_read(cx, meter),
             // What a stream has received is in memory already. Holding it back would free nothing.
             Self::Http2(exchange) => exchange.poll_read(cx, MIN_WINDOW),
+            Self::Channel(exchange) => exchange.poll_read(cx, meter),
         }
     }
 
@@ -120,28 +130,39 @@ impl Exchange {
         match self {
             Self::Http1(exchange) => exchange.next(),
             Self::Http2(exchange) => Ok(exchange.next()),
+            Self::Channel(exchange) => Ok(exchange.next()),
         }
     }
 
     /// What the transport may buffer for this exchange while nobody reads it.
     pub fn buffered(&self) -> usize {
         match self {
-            Self::Http1(_) => 0,
+            Self::Http1(_) | Self::Channel(_) => 0,
             Self::Http2(exchange) => exchange.window(),
+        }
+    }
+
+    /// The next piece of the body, or `None` at its end. It is not charged to any budget.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
+        loop {
+            match self.next()? {
+                Some(Event::Data(data)) => return Ok(Some(data)),
+                Some(Event::End) => return Ok(None),
+                None => _ = poll_fn(|cx| self.poll_read(cx, &mut Meter::new(None))).await?,
+            }
         }
     }
 
     /// The rest of a short body.
     pub async fn collect(&mut self, limit: usize) -> Result<Bytes, Failure> {
-        let (mut body, mut meter) = (Rope::default(), Meter::new(None));
-        loop {
-            match self.next()? {
-                Some(Event::Data(data)) if body.len() + data.len() <= limit => body.push(data),
-                Some(Event::Data(_)) => return Err(Failure::protocol("sent an overlong reply")),
-                Some(Event::End) => return Ok(body.into_bytes()),
-                None => _ = poll_fn(|cx| self.poll_read(cx, &mut meter)).await?,
+        let mut body = Rope::default();
+        while let Some(data) = self.chunk().await? {
+            if body.len() + data.len() > limit {
+                return Err(Failure::protocol("sent an overlong reply"));
             }
+            body.push(data);
         }
+        Ok(body.into_bytes())
     }
 
     /// Lets the response end by itself, so that its connection serves again. A plain drop cancels.

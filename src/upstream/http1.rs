@@ -19,7 +19,11 @@ use crate::wire::http1::{self, Body, Piece, ResponseHead, may_complete_head};
 use crate::wire::rope::Rope;
 
 /// The part of the head that is the same for every request to an endpoint.
-pub struct Template(Box<[u8]>);
+pub struct Template {
+    /// What follows the method.
+    head: Box<[u8]>,
+    path_end: usize,
+}
 
 impl Template {
     pub fn new(url: &Url, headers: &HeaderMap) -> Self {
@@ -31,13 +35,19 @@ impl Template {
         for (name, value) in headers {
             head.extend([b"\r\n", name.as_str().as_bytes(), b": ", value.as_bytes()].concat());
         }
-        Self(head.into())
+        Self {
+            head: head.into(),
+            path_end: 1 + path.len(),
+        }
     }
 
     fn write(&self, outgoing: Outgoing<'_>, out: &mut Rope) {
         let request = outgoing.request;
         out.push(outgoing.verb().as_str());
-        out.push(&self.0);
+        match request.path {
+            None => out.push(&self.head),
+            Some(path) => out.push([b" ", path.as_bytes(), &self.head[self.path_end..]].concat()),
+        }
         if let Some(revision) = outgoing.revision {
             out.push("\r\nmcp-protocol-version: ");
             out.push(revision.as_str());

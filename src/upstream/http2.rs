@@ -2,18 +2,18 @@
 
 use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
-use h2::{Reason, RecvStream};
+use h2::{Ping, PingPong, Reason, RecvStream};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::Io;
 use super::exchange::{Event, Head, Outgoing, connection_lost};
@@ -50,7 +50,13 @@ impl Template {
             headers.append("last-event-id", id.clone());
         }
         if outgoing.is_modern() {
-            headers.append(METHOD, HeaderValue::from_static(request.method));
+            let method = match request.method {
+                "tools/call" => Some(HeaderValue::from_static("tools/call")),
+                method => HeaderValue::from_str(method).ok(),
+            };
+            if let Some(method) = method {
+                headers.append(METHOD, method);
+            }
             if let Some(name) = request
                 .name
                 .and_then(|name| HeaderValue::from_str(name).ok())
@@ -65,9 +71,16 @@ impl Template {
 
         let mut head = http::Request::new(());
         *head.method_mut() = outgoing.verb();
-        *head.uri_mut() = self.uri.clone();
+        *head.uri_mut() =
+            (request.path.and_then(|path| self.uri_with(path))).unwrap_or_else(|| self.uri.clone());
         *head.headers_mut() = headers;
         head
+    }
+
+    fn uri_with(&self, path: &str) -> Option<Uri> {
+        let mut parts = self.uri.clone().into_parts();
+        parts.path_and_query = Some(path.parse().ok()?);
+        Uri::from_parts(parts).ok()
     }
 }
 
@@ -89,9 +102,14 @@ struct Shared {
 
 impl Connection {
     /// `budget` is the size of the response budget, to which the stream windows are scaled.
-    pub async fn handshake(io: Io, ip: IpAddr, budget: usize) -> Result<Self, Failure> {
+    pub async fn handshake(
+        io: Io,
+        ip: IpAddr,
+        budget: usize,
+        heartbeat: Duration,
+    ) -> Result<Self, Failure> {
         let window = (budget / 1024).clamp(64 * 1024, 256 * 1024) as u32;
-        let (sender, connection) = h2::client::Builder::new()
+        let (sender, mut connection) = h2::client::Builder::new()
             .initial_window_size(window)
             // Room for every stream's window, so that a stalled one never blocks the others.
             .initial_connection_window_size(2 * window * MAX_STREAMS as u32)
@@ -103,14 +121,18 @@ impl Connection {
             .handshake(Framed::new(io, Bytes::new(), WRITE_TIMEOUT))
             .await
             .map_err(connection_lost)?;
+        let shared = Arc::new(Shared {
+            window,
+            is_distrusted: AtomicBool::new(false),
+        });
+        if let Some(pings) = connection.ping_pong() {
+            tokio::spawn(watch(pings, heartbeat, Arc::downgrade(&shared)));
+        }
         Ok(Self {
             ip,
             sender,
             driver: tokio::spawn(async move { _ = connection.await }),
-            shared: Arc::new(Shared {
-                window,
-                is_distrusted: AtomicBool::new(false),
-            }),
+            shared,
             used_at: Instant::now(),
         })
     }
@@ -159,6 +181,20 @@ impl Connection {
 
     fn streams(&self) -> usize {
         Arc::strong_count(&self.shared) - 1
+    }
+}
+
+/// Keeps new calls off a connection that has stopped answering pings. Those that are on it run to
+/// their deadlines: the server may only be busy with one of them.
+async fn watch(mut pings: PingPong, interval: Duration, shared: Weak<Shared>) {
+    loop {
+        sleep(interval).await;
+        let pong = timeout(interval, pings.ping(Ping::opaque())).await;
+        match (pong, shared.upgrade()) {
+            (Ok(Ok(_)), Some(_)) => {}
+            (_, Some(shared)) => return shared.is_distrusted.store(true, Relaxed),
+            (_, None) => return,
+        }
     }
 }
 

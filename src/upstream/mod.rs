@@ -1,35 +1,56 @@
 //! Talking to one MCP server: its replicas, connections, era and sessions.
+//!
+//! Over Streamable HTTP each call has an exchange of its own. The other transports are channels:
+//! one stream of messages for a whole session, which [`channel`] makes look like such exchanges.
 
+mod board;
 mod call;
+mod channel;
 mod dial;
 mod endpoint;
 mod eras;
+mod events;
 mod exchange;
+mod feed;
 mod handshake;
 mod http1;
 mod http2;
+mod intake;
+mod line;
+mod own;
 mod pool;
 mod session;
 mod status;
+mod stdio;
 mod tls;
+mod warden;
+mod websocket;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use self::board::{Asker, Recipient};
 pub use self::call::{Call, Reply, mint_id};
 pub use self::dial::Network;
 use self::endpoint::{Endpoint, Ticket};
 use self::eras::Eras;
 pub use self::exchange::{Event, Request};
+pub use self::feed::Feed;
 pub use self::handshake::Greeting;
-pub use self::session::Scope;
+use self::line::Hub;
+pub use self::line::Observer;
 use self::session::Sessions;
-use crate::config::{self, Link};
+pub use self::session::{Party, Scope};
+pub use self::warden::{WARDEN_COMMAND, run_warden};
+use crate::config::{self, Lifecycle, Link, Transport};
 use crate::limits::budget::{Budget, Share};
+use crate::wire::level::Level;
+use crate::wire::revision::Era;
+use crate::wire::rope::Rope;
 
 /// The budgets of which each upstream has a share.
 pub struct Budgets {
@@ -47,6 +68,7 @@ pub struct Upstream {
     share: Arc<Share>,
     request_share: Arc<Share>,
     sessions: Sessions,
+    hub: Arc<Hub>,
     eras: Eras,
     /// The replica that discovery asks, counting round.
     lister: AtomicUsize,
@@ -58,17 +80,28 @@ impl Upstream {
         let share = budgets.responses.share();
         let endpoint =
             |url| Endpoint::new(&config.name, url, &link, network, share.clone()).map(Arc::new);
-        let endpoints: Result<Box<[_]>, String> = link.urls.iter().map(endpoint).collect();
+        let endpoints: Result<Box<[_]>, String> = match link.transport {
+            Transport::Stdio(_) => [None].into_iter().map(endpoint).collect(),
+            _ => link.urls.iter().map(Some).map(endpoint).collect(),
+        };
         Self {
             fault: link.fault.clone().or(endpoints.as_ref().err().cloned()),
             endpoints: endpoints.unwrap_or_default(),
+            hub: Arc::new(Hub::new(&config.name, share.clone(), link.heartbeat)),
             share,
             request_share: budgets.requests.share(),
-            sessions: Sessions::new(link.session_timeout),
-            eras: Eras::new(link.lifecycle),
+            sessions: Sessions::new(&link),
+            eras: Eras::new(match link.transport {
+                Transport::Sse => Lifecycle::Initialize,
+                _ => link.lifecycle,
+            }),
             lister: AtomicUsize::new(0),
             link,
         }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.hub.name
     }
 
     pub fn link(&self) -> &Link {
@@ -92,9 +125,39 @@ impl Upstream {
         self.endpoints.iter().all(|endpoint| endpoint.is_open(now))
     }
 
-    /// Ends the session of one scope, once its calls are done.
-    pub fn end_session(&self, scope: &Scope) {
-        self.sessions.end(scope);
+    /// The era in which a call of this client will be tried.
+    pub fn era_for(&self, client: Era) -> Era {
+        self.eras.for_client(client)
+    }
+
+    pub fn is_program(&self) -> bool {
+        matches!(self.link.transport, Transport::Stdio(_))
+    }
+
+    /// Who hears of changes from now on. If `sole` is the only scope that calls will have, a
+    /// channel serves lists as well: that saves a process, or a connection.
+    pub fn report_to(&self, observer: Weak<dyn Observer>, sole: Option<Scope>) {
+        self.hub.report_to(observer, sole);
+    }
+
+    /// Sends a notification in the party's session, if it has one.
+    pub fn tell(&self, party: Party, message: Rope) {
+        if let Some(session) = self.sessions.get(party, Era::Legacy) {
+            session.board().tell(message);
+        }
+    }
+
+    /// Asks for log messages in the party's session, if it has one.
+    pub async fn want_logs(&self, party: Party, level: Level) {
+        if let Some(session) = self.sessions.get(party, Era::Legacy) {
+            self.lower_level(&session, level).await;
+        }
+    }
+
+    /// Ends the party's sessions, once their calls are done.
+    pub fn end_session(&self, party: Party) {
+        self.sessions.end(party, Era::Legacy);
+        self.sessions.end(party, Era::Modern);
     }
 
     /// Ends the sessions that have been idle too long.
@@ -102,11 +165,22 @@ impl Upstream {
         self.sessions.expire();
     }
 
-    /// Ends every session, and waits until the server has been told.
+    /// Ends every session, and waits until the server has been told or its processes have ended.
     pub async fn close(&self) {
         self.sessions.end_all();
+        self.hub.close().await;
         for endpoint in &self.endpoints {
-            endpoint.errands_done().await;
+            let _ = tokio::time::timeout(GOODBYE, endpoint.errands_done()).await;
+        }
+    }
+
+    /// Whether a new session is a channel.
+    #[inline]
+    fn has_channels(&self) -> bool {
+        match self.link.transport {
+            Transport::Auto => self.eras.is_sse(),
+            Transport::Http => false,
+            Transport::Sse | Transport::WebSocket | Transport::Stdio(_) => true,
         }
     }
 
@@ -146,3 +220,6 @@ impl Upstream {
         Err(soonest)
     }
 }
+
+/// How long a server gets to hear that its sessions have ended.
+const GOODBYE: Duration = Duration::from_millis(500);

@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::Instant;
+use url::Url;
 
 use super::dial::{Dialer, Io};
 use super::exchange::{Exchange, Outgoing, connection_lost};
@@ -20,8 +21,10 @@ use crate::wire::failure::Failure;
 
 /// How to reach an endpoint, shared by all its pools.
 pub struct Route {
+    pub url: Url,
     pub dialer: Dialer,
     pub connect_timeout: Duration,
+    pub heartbeat: Duration,
     pub http1: http1::Template,
     pub http2: http2::Template,
     pub share: Arc<Share>,
@@ -119,8 +122,9 @@ impl Pool {
             return Ok(self.on_http1(opened.io, opened.ip, outgoing));
         }
 
+        let (budget, heartbeat) = (self.route.share.total(), self.route.heartbeat);
         let mut connection =
-            http2::Connection::handshake(opened.io, opened.ip, self.route.share.total()).await?;
+            http2::Connection::handshake(opened.io, opened.ip, budget, heartbeat).await?;
         let exchange = connection
             .start(&self.route.http2, outgoing, Instant::now())
             .map_err(connection_lost)?;

@@ -1,21 +1,34 @@
-//! Sessions with a legacy upstream. Each opens on first need and ends when idle.
+//! Sessions with an upstream. Each opens on first need and ends when idle.
+//!
+//! A modern server over HTTP has none. Any other has one for each party and era.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::HeaderValue;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::endpoint::Endpoint;
+use super::board::Board;
 use super::handshake::Greeting;
-use crate::wire::revision::Revision;
-use crate::wire::rope::Rope;
+use super::line::Line;
+use crate::config::{Link, Transport};
+use crate::limits::backoff::Backoff;
+use crate::wire::capabilities::Capabilities;
+use crate::wire::failure::Failure;
+use crate::wire::level::Level;
+use crate::wire::revision::{Era, Revision};
 
-/// Who shares a session.
+/// Who shares a session. A server learns a client's capabilities only once, so they count too.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Party {
+    pub scope: Scope,
+    pub declared: Capabilities,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Scope {
     /// weir's own requests for lists.
@@ -26,63 +39,112 @@ pub enum Scope {
     Client(u128),
 }
 
-/// Dropping it ends it at the server.
 pub struct Session {
-    /// Absent if the server keeps no state.
-    pub id: Option<HeaderValue>,
     pub revision: Revision,
-    pub owner: Arc<Endpoint>,
-    /// Kept only for [`Scope::Catalog`].
+    pub line: Arc<Line>,
+    /// Kept only where the session may serve lists.
     pub greeting: Option<Greeting>,
-    pub is_lost: AtomicBool,
+    /// The log level that the server was last given. Absent if it has no logs.
+    pub level: Option<tokio::sync::Mutex<Option<Level>>>,
+    /// Cancelled once no new call will use it.
+    pub retired: CancellationToken,
 }
 
-impl Drop for Session {
-    fn drop(&mut self) {
-        if self.id.is_some() && !self.is_lost.load(Relaxed) {
-            self.owner
-                .errand(self.revision, self.id.take(), Rope::default());
+impl Session {
+    pub fn new(revision: Revision, line: Arc<Line>) -> Self {
+        Self {
+            revision,
+            retired: line.board.ended.child_token(),
+            line,
+            greeting: None,
+            level: None,
         }
+    }
+
+    pub fn board(&self) -> &Arc<Board> {
+        &self.line.board
     }
 }
 
+type Key = (Party, Era);
+
 pub struct Sessions {
-    catalog: Arc<Slot>,
-    /// A cache is too large to make for each of a thousand upstreams that nobody calls.
-    others: OnceLock<Cache<Scope, Arc<Slot>, ahash::RandomState>>,
+    /// These do not expire, and need no cache: that is too large to make for each of a thousand
+    /// upstreams that nobody calls.
+    lasting: Mutex<Vec<(Key, Arc<Slot>)>>,
+    others: OnceLock<Cache<Key, Arc<Slot>, ahash::RandomState>>,
+    places: Arc<Semaphore>,
+    max_count: u32,
     idle_timeout: Duration,
+    are_processes: bool,
 }
 
 impl Sessions {
-    pub fn new(idle_timeout: Duration) -> Self {
+    pub fn new(link: &Link) -> Self {
+        let are_processes = matches!(link.transport, Transport::Stdio(_));
+        let default = if are_processes { 64 } else { 10_000 };
+        let max_count = link.max_sessions.unwrap_or(default);
         Self {
-            catalog: Arc::default(),
+            lasting: Mutex::default(),
             others: OnceLock::new(),
-            idle_timeout,
+            places: Arc::new(Semaphore::new(max_count as usize)),
+            max_count,
+            idle_timeout: link.session_timeout,
+            are_processes,
         }
     }
 
-    pub fn slot(&self, scope: Scope) -> Arc<Slot> {
-        if scope == Scope::Catalog {
-            return self.catalog.clone();
+    /// Counts as a use.
+    pub fn slot(&self, party: Party, era: Era) -> Arc<Slot> {
+        let key = key(party, era);
+        if self.is_lasting(party) {
+            let mut lasting = self.lasting.lock();
+            if let Some((_, slot)) = lasting.iter().find(|(other, _)| *other == key) {
+                return slot.clone();
+            }
+            return lasting.push_mut((key, Arc::default())).1.clone();
         }
         let others = self.others.get_or_init(|| {
             Cache::builder()
-                .max_capacity(MAX_SESSIONS)
+                // Slots are empty or stateless too, and those take no place.
+                .max_capacity(u64::from(self.max_count) + SPARE_SLOTS)
                 .eviction_policy(EvictionPolicy::lru())
                 .time_to_idle(self.idle_timeout)
                 // The cache drops its values at some later time.
                 .eviction_listener(|_, slot: Arc<Slot>, _| slot.set(None))
                 .build_with_hasher(ahash::RandomState::new())
         });
-        others.get_with(scope, Arc::default)
+        others.get_with(key, Arc::default)
     }
 
-    pub fn end(&self, scope: &Scope) {
-        match (scope, self.others.get()) {
-            (Scope::Catalog, _) => self.catalog.set(None),
-            (_, Some(others)) => others.invalidate(scope),
-            (_, None) => {}
+    /// A client's session, if it is open.
+    pub fn get(&self, party: Party, era: Era) -> Option<Arc<Session>> {
+        self.others.get()?.get(&key(party, era))?.get()
+    }
+
+    pub fn is_open(&self, party: Party, era: Era) -> bool {
+        self.slot(party, era).get().is_some()
+    }
+
+    /// Leave to open one more. weir's own sessions are few, and need none.
+    pub async fn place(&self, party: Party) -> Result<Option<OwnedSemaphorePermit>, Failure> {
+        if party.scope == Scope::Catalog {
+            return Ok(None);
+        }
+        match timeout(PLACE_WAIT, self.places.clone().acquire_owned()).await {
+            Ok(place) => Ok(place.ok()),
+            Err(_) => Err(
+                Failure::unavailable("has as many sessions as its max_sessions allows").no_outage(),
+            ),
+        }
+    }
+
+    pub fn end(&self, party: Party, era: Era) {
+        let key = key(party, era);
+        if self.is_lasting(party) {
+            self.slot(party, era).set(None);
+        } else if let Some(slot) = self.others.get().and_then(|others| others.get(&key)) {
+            slot.set(None);
         }
     }
 
@@ -92,12 +154,15 @@ impl Sessions {
 
     pub fn end_all(&self) {
         self.expire();
-        self.catalog.set(None);
-        self.others
-            .get()
-            .into_iter()
-            .flatten()
-            .for_each(|(_, slot)| slot.set(None));
+        let lasting = std::mem::take(&mut *self.lasting.lock());
+        let others = self.others.get().into_iter().flatten();
+        (lasting.into_iter().map(|(_, slot)| slot))
+            .chain(others.map(|(_, slot)| slot))
+            .for_each(|slot| slot.set(None));
+    }
+
+    fn is_lasting(&self, party: Party) -> bool {
+        party.scope == Scope::Catalog && !self.are_processes
     }
 }
 
@@ -107,25 +172,67 @@ impl Drop for Sessions {
     }
 }
 
+/// A modern server is told the capabilities in each request.
+fn key(mut party: Party, era: Era) -> Key {
+    if era == Era::Modern {
+        party.declared = Capabilities::NONE;
+    }
+    (party, era)
+}
+
 #[derive(Default)]
 pub struct Slot {
     session: Mutex<Option<Arc<Session>>>,
-    /// Held during `initialize`, so that concurrent calls open one session.
-    pub opening: tokio::sync::Mutex<()>,
+    /// Held while a session opens, so that concurrent calls open one.
+    pub opening: tokio::sync::Mutex<Launches>,
 }
 
 impl Slot {
     pub fn get(&self) -> Option<Arc<Session>> {
-        self.session
-            .lock()
-            .clone()
-            .filter(|session| !session.is_lost.load(Relaxed))
+        (self.session.lock().clone()).filter(|session| !session.board().has_ended())
     }
 
     pub fn set(&self, session: Option<Arc<Session>>) {
-        *self.session.lock() = session;
+        let old = std::mem::replace(&mut *self.session.lock(), session);
+        old.iter().for_each(|old| old.retired.cancel());
+    }
+
+    /// Whether its session ended without weir's doing.
+    pub fn was_lost(&self) -> bool {
+        self.session.lock().is_some()
     }
 }
 
-/// For each upstream. Past it, the session used longest ago is ended.
-const MAX_SESSIONS: u64 = 10_000;
+/// Keeps a program that crashes, or a server that hangs up, from being started in a tight loop.
+#[derive(Default)]
+pub struct Launches {
+    backoff: Backoff,
+    not_before: Option<Instant>,
+    /// Why the last attempt failed, if it did.
+    pub failure: Option<Failure>,
+}
+
+impl Launches {
+    /// Waits out a short pause, and refuses if there is a long one to go.
+    pub async fn pace(&mut self, was_lost: bool) -> Result<(), Failure> {
+        if !was_lost && self.failure.is_none() {
+            *self = Self::default();
+        }
+        if let Some(not_before) = self.not_before {
+            let wait = not_before.saturating_duration_since(Instant::now());
+            if wait > MAX_LAUNCH_WAIT {
+                let failure = (self.failure.clone())
+                    .unwrap_or_else(|| Failure::unavailable("keeps ending soon after it starts"));
+                return Err(failure.no_outage().retry_after(Some(wait)));
+            }
+            sleep_until(not_before).await;
+        }
+        self.not_before = Some(self.backoff.attempt(Instant::now()));
+        Ok(())
+    }
+}
+
+const SPARE_SLOTS: u64 = 10_000;
+/// Long enough for a session that has just ended to give its place back.
+const PLACE_WAIT: Duration = Duration::from_millis(250);
+const MAX_LAUNCH_WAIT: Duration = Duration::from_secs(1);

@@ -28,7 +28,7 @@ pub enum Rejection {
     /// The server does not know the session, and has not looked at the request.
     SessionLost,
     /// The body is a JSON-RPC error for the client.
-    Error,
+    Error(i32),
     Failed(Failure),
 }
 
@@ -47,12 +47,13 @@ impl Rejection {
                 && UNKNOWN_SESSION.iter().any(|phrase| text.contains(phrase))
         };
         let failure = Failure::protocol("refused the request without a JSON-RPC error")
-            .because(format_args!("HTTP {status}"));
-        match status {
-            404 if had_session && !is_about_the_request => Self::SessionLost,
-            400 if had_session && blames_session() => Self::SessionLost,
-            _ if code.is_some() => Self::Error,
-            404 | 405 => Self::Failed(failure),
+            .because(format_args!("HTTP {status}"))
+            .with_status(status);
+        match (status, code) {
+            (404, _) if had_session && !is_about_the_request => Self::SessionLost,
+            (400, _) if had_session && blames_session() => Self::SessionLost,
+            (_, Some(code)) => Self::Error(code),
+            (404 | 405, None) => Self::Failed(failure),
             // A caller can cause the others, so they must not open the breaker for all.
             _ => Self::Failed(failure.no_outage()),
         }

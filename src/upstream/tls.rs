@@ -55,7 +55,7 @@ pub fn client_config(
         None => builder.with_no_client_auth(),
     };
     config.resumption = Resumption::in_memory_sessions(16);
-    config.alpn_protocols = match link.http_version {
+    config.alpn_protocols = match link.spoken_version() {
         HttpVersion::Auto => vec![b"h2".into(), b"http/1.1".into()],
         HttpVersion::One => vec![b"http/1.1".into()],
         HttpVersion::Two => vec![b"h2".into()],

@@ -118,9 +118,9 @@ impl Decoder {
         self.events.as_mut()?.restart()
     }
 
-    /// What the current message is, once that is known.
-    pub fn kind(&self) -> Option<Kind> {
-        self.splice.summary().kind
+    /// What is known of the current message so far.
+    pub fn summary(&self) -> &Summary {
+        self.splice.summary()
     }
 
     /// How many edited bytes wait to be taken.
@@ -174,7 +174,7 @@ fn misaddressed() -> Failure {
     Failure::protocol("answered under another request's id")
 }
 
-fn too_large() -> Failure {
+pub fn too_large() -> Failure {
     Failure::new(
         failure::Kind::TooLarge,
         "sent an answer larger than its max_response",

@@ -17,10 +17,15 @@ pub struct Envelope<'a> {
     pub arguments: Option<&'a str>,
     /// What a completion refers to.
     pub reference: Option<&'a str>,
+    /// Asks a legacy server to run the call as a task.
+    pub task: Option<&'a str>,
+    pub task_id: Option<&'a str>,
+    pub request_state: Option<&'a str>,
     pub meta: Option<&'a str>,
     pub version: Option<&'a str>,
     pub capabilities: Option<&'a str>,
     pub progress_token: Option<&'a str>,
+    pub log_level: Option<&'a str>,
 }
 
 impl<'a> Envelope<'a> {
@@ -30,10 +35,10 @@ impl<'a> Envelope<'a> {
         if reader.peek() != Some(b'{') {
             let batch = reader.value()?.starts_with('[');
             reader.end()?;
-            return Err(Error::Shape(match batch {
-                true => "batches are not supported; send each message in its own request",
-                false => "a message must be a JSON object",
-            }));
+            return Err(match batch {
+                true => Error::Batch,
+                false => Error::Shape("a message must be a JSON object"),
+            });
         }
 
         let mut envelope = Self {
@@ -89,7 +94,16 @@ impl<'a> Envelope<'a> {
     }
 
     fn read_params(&mut self, reader: &mut Reader<'a>) -> Result<(), Error> {
-        let mut keys = Keys::new(&["name", "arguments", "_meta", "uri", "ref"]);
+        let mut keys = Keys::new(&[
+            "name",
+            "arguments",
+            "_meta",
+            "uri",
+            "ref",
+            "task",
+            "taskId",
+            "requestState",
+        ]);
         let fault = r#""params" must be an object"#;
         self.params = optional_object(reader, fault, |reader, key| {
             match keys.identify(key)? {
@@ -98,6 +112,11 @@ impl<'a> Envelope<'a> {
                 "_meta" => self.read_meta(reader)?,
                 "uri" => self.uri = Some(reader.value()?),
                 "ref" => self.reference = Some(reader.value()?),
+                "task" => self.task = Some(reader.value()?),
+                "taskId" => self.task_id = Some(reader.value()?),
+                "requestState" => {
+                    self.request_state = Some(reader.value()?).filter(|state| *state != "null");
+                }
                 _ => _ = reader.value()?,
             }
             Ok(())
@@ -106,13 +125,19 @@ impl<'a> Envelope<'a> {
     }
 
     fn read_meta(&mut self, reader: &mut Reader<'a>) -> Result<(), Error> {
-        let mut keys = Keys::new(&[VERSION_KEY, CAPABILITIES_KEY, "progressToken"]);
+        let mut keys = Keys::new(&[
+            VERSION_KEY,
+            CAPABILITIES_KEY,
+            "progressToken",
+            LOG_LEVEL_KEY,
+        ]);
         let fault = r#""_meta" must be an object"#;
         self.meta = optional_object(reader, fault, |reader, key| {
             let value = Some(reader.value()?);
             match keys.identify(key)? {
                 VERSION_KEY => self.version = value,
                 CAPABILITIES_KEY => self.capabilities = value,
+                LOG_LEVEL_KEY => self.log_level = value,
                 "progressToken" => self.progress_token = value.filter(|token| *token != "null"),
                 _ => {}
             }
@@ -135,6 +160,8 @@ pub enum Error {
     Json(#[from] json::Error),
     #[error("{0}")]
     Shape(&'static str),
+    #[error("only the 2025-03-26 revision has batches; send each message in its own request")]
+    Batch,
     #[error("the key \"{0}\" appears twice")]
     Repeated(&'static str),
 }
@@ -210,6 +237,8 @@ pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 pub const CLIENT_INFO_KEY: &str = "io.modelcontextprotocol/clientInfo";
 pub const LOG_LEVEL_KEY: &str = "io.modelcontextprotocol/logLevel";
+pub const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
+pub const RELATED_TASK_KEY: &str = "io.modelcontextprotocol/related-task";
 
 /// Ids and progress tokens are held for as long as their call runs.
 const MAX_ID: usize = 1024;

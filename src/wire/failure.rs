@@ -15,6 +15,10 @@ pub struct Facts {
     pub what: &'static str,
     /// For the log only.
     pub detail: Option<Box<str>>,
+    /// Of an HTTP refusal.
+    pub status: Option<u16>,
+    /// Absent for the call itself.
+    pub stage: Option<Stage>,
     /// The call surely did not run.
     pub retryable: bool,
     pub retry_after: Option<Duration>,
@@ -29,6 +33,8 @@ impl Failure {
             kind,
             what,
             detail: None,
+            status: None,
+            stage: None,
             retryable: false,
             retry_after: None,
             is_outage: matches!(kind, Kind::Unavailable | Kind::Timeout | Kind::Protocol),
@@ -49,6 +55,17 @@ impl Failure {
 
     pub fn because(mut self, detail: impl fmt::Display) -> Self {
         self.0.detail = Some(detail.to_string().into());
+        self
+    }
+
+    pub fn with_status(mut self, status: u16) -> Self {
+        self.0.status = Some(status);
+        self
+    }
+
+    /// The innermost stage stands.
+    pub fn at(mut self, stage: Stage) -> Self {
+        self.0.stage.get_or_insert(stage);
         self
     }
 
@@ -78,9 +95,28 @@ impl Deref for Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.detail {
-            Some(detail) => write!(f, "{}: {detail}", self.what),
-            None => f.write_str(self.what),
+        f.write_str(self.what)?;
+        if let Some(stage) = self.stage {
+            write!(f, " (at {})", stage.as_str())?;
+        }
+        (self.detail.iter()).try_for_each(|detail| write!(f, ": {detail}"))
+    }
+}
+
+/// What must go well before a call can be sent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Launch,
+    Initialize,
+    List,
+}
+
+impl Stage {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Launch => "launch",
+            Self::Initialize => "initialize",
+            Self::List => "list",
         }
     }
 }
@@ -94,6 +130,8 @@ pub enum Kind {
     TooLarge,
     BudgetExhausted,
     RateLimited,
+    /// The upstream needs something that this client cannot give, or may not.
+    Unbridgeable,
 }
 
 impl Kind {
@@ -106,6 +144,7 @@ impl Kind {
             Self::TooLarge => "response_too_large",
             Self::BudgetExhausted => "response_budget_exhausted",
             Self::RateLimited => "rate_limited",
+            Self::Unbridgeable => "cannot_bridge",
         }
     }
 
@@ -119,6 +158,7 @@ impl Kind {
             Self::TooLarge => -31005,
             Self::BudgetExhausted => -31006,
             Self::RateLimited => -31007,
+            Self::Unbridgeable => -31008,
         }
     }
 }

@@ -169,6 +169,11 @@ pub fn string(value: &str) -> Option<Cow<'_, str>> {
     }
 }
 
+/// Whether two ids are equal, however they are escaped.
+pub fn is_same_id(one: &str, other: &str) -> bool {
+    one == other || string(one).is_some_and(|text| Some(text) == string(other))
+}
+
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
@@ -188,12 +193,19 @@ pub fn members(object: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// The elements of an array. Empty for any other value.
 pub fn elements(array: &str) -> Vec<&str> {
-    let mut elements = Vec::new();
-    let _ = Reader::new(array).sequence(b'[', b']', |reader| {
-        elements.push(reader.value()?);
-        Ok::<_, Error>(())
-    });
-    elements
+    first_elements(array, usize::MAX)
+}
+
+/// Like [`elements`], but no more than `limit` of them.
+pub fn first_elements(array: &str, limit: usize) -> Vec<&str> {
+    let (mut reader, mut separator) = (Reader::new(array), b'[');
+    let next = || {
+        reader
+            .eat(std::mem::replace(&mut separator, b','))
+            .then_some(())?;
+        reader.value().ok()
+    };
+    std::iter::from_fn(next).take(limit).collect()
 }
 
 /// The value at `path`. Of repeated keys the last counts, as in most parsers.
@@ -202,6 +214,25 @@ pub fn get<'a>(value: &'a str, path: &[impl AsRef<str>]) -> Option<&'a str> {
         let named = |(key, _): &(&str, &str)| string(key).is_some_and(|key| key == name.as_ref());
         members(object).filter(named).last().map(|found| found.1)
     })
+}
+
+/// The text of the string at `path`.
+pub fn text<'a>(value: &'a str, path: &[&str]) -> Option<Cow<'a, str>> {
+    get(value, path).and_then(string)
+}
+
+/// `object` with these members in place of any of the same names. `None` only takes one out.
+pub fn with(object: &str, members: &[(&str, Option<&str>)]) -> String {
+    let is_kept = |key: &str| members.iter().all(|(name, _)| *name != key);
+    let mut edited = rebuild(object, |key, value| is_kept(key).then_some(value.into()));
+    edited.pop();
+    for (name, value) in members {
+        if let Some(value) = value {
+            let comma = if edited.len() > 1 { "," } else { "" };
+            edited.extend([comma, &quote(name), ":", value]);
+        }
+    }
+    edited + "}"
 }
 
 /// Writes `object` anew. `edit` gets each key and value, and returns the value to keep, if any.
@@ -253,6 +284,12 @@ impl<'a> Edits<'a> {
         }
         rope.push_range(source, at..source.len());
         rope
+    }
+
+    pub fn to_text(&self) -> String {
+        let mut text = String::new();
+        self.write(&mut text);
+        text
     }
 
     pub fn write(&self, out: &mut String) {

@@ -1,5 +1,7 @@
 //! The method table: every request that weir serves, and the capability that promises it.
 
+use serde_json::{Value, json};
+
 use super::revision::Era;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,10 +14,19 @@ pub enum Method {
     GetPrompt,
     ReadResource,
     Complete,
+    SetLevel,
+    Subscribe,
+    Unsubscribe,
+    Listen,
+    /// One that names a task, by its name.
+    Task(&'static str),
+    ListTasks,
+    /// One that weir does not know, and passes on unread.
+    Other,
 }
 
 impl Method {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 20] = [
         Self::CallTool,
         Self::ReadResource,
         Self::GetPrompt,
@@ -27,22 +38,36 @@ impl Method {
         Self::Initialize,
         Self::Ping,
         Self::Discover,
+        Self::SetLevel,
+        Self::Subscribe,
+        Self::Unsubscribe,
+        Self::Listen,
+        Self::Task("tasks/get"),
+        Self::Task("tasks/cancel"),
+        Self::Task("tasks/update"),
+        Self::Task("tasks/result"),
+        Self::ListTasks,
     ];
 
+    /// `None` if it belongs to the other era, or could not be passed on safely.
     pub fn parse(name: &str, era: Era) -> Option<Self> {
-        let method = Self::ALL.into_iter().find(|method| method.name() == name)?;
-        match (method, era) {
-            (Self::Initialize | Self::Ping, Era::Modern) | (Self::Discover, Era::Legacy) => None,
-            _ => Some(method),
+        match Self::ALL.into_iter().find(|method| method.name() == name) {
+            Some(method) => method.era().is_none_or(|own| own == era).then_some(method),
+            None => Self::is_foreign(name).then_some(Self::Other),
         }
     }
 
-    /// weir's `capabilities` object.
-    pub fn capabilities() -> serde_json::Map<String, serde_json::Value> {
-        let names = Self::ALL.into_iter().filter_map(Self::capability);
-        names
-            .map(|name| (name.into(), serde_json::json!({})))
-            .collect()
+    /// What weir can do for any upstream.
+    pub fn capabilities() -> Value {
+        let mut all = json!({});
+        for name in Self::ALL.into_iter().filter_map(Self::capability) {
+            all[name] = json!({});
+        }
+        for kind in Kind::CHANGING {
+            all[kind.list_key()]["listChanged"] = true.into();
+        }
+        all["resources"]["subscribe"] = true.into();
+        all
     }
 
     pub fn name(self) -> &'static str {
@@ -58,19 +83,71 @@ impl Method {
             Self::GetPrompt => "prompts/get",
             Self::ReadResource => "resources/read",
             Self::Complete => "completion/complete",
+            Self::SetLevel => "logging/setLevel",
+            Self::Subscribe => "resources/subscribe",
+            Self::Unsubscribe => "resources/unsubscribe",
+            Self::Listen => "subscriptions/listen",
+            Self::Task(name) => name,
+            Self::ListTasks => "tasks/list",
+            Self::Other => "(other)",
         }
     }
 
     pub fn capability(self) -> Option<&'static str> {
         match self {
-            Self::Initialize | Self::Ping | Self::Discover => None,
             Self::List(Kind::Tool) | Self::CallTool => Some("tools"),
             Self::List(Kind::Prompt) | Self::GetPrompt => Some("prompts"),
-            Self::List(Kind::Resource | Kind::Template) | Self::ReadResource => Some("resources"),
+            Self::List(Kind::Resource | Kind::Template)
+            | Self::ReadResource
+            | Self::Subscribe
+            | Self::Unsubscribe => Some("resources"),
             Self::Complete => Some("completions"),
+            Self::SetLevel => Some("logging"),
+            _ => None,
         }
     }
+
+    /// Whether an upstream answers it, and not weir.
+    pub fn is_forwarded(self) -> bool {
+        self.has_rounds()
+            || matches!(
+                self,
+                Self::Complete | Self::Task(_) | Self::ListTasks | Self::Other
+            )
+    }
+
+    /// Whether a modern server may answer it with `input_required`.
+    pub fn has_rounds(self) -> bool {
+        matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource)
+    }
+
+    /// The only era that has it.
+    fn era(self) -> Option<Era> {
+        match self {
+            Self::Discover | Self::Listen | Self::Task("tasks/update") => Some(Era::Modern),
+            Self::Initialize
+            | Self::Ping
+            | Self::SetLevel
+            | Self::Subscribe
+            | Self::Unsubscribe
+            | Self::Task("tasks/result")
+            | Self::ListTasks => Some(Era::Legacy),
+            _ => None,
+        }
+    }
+
+    /// Whether it fits in a header, and no lenient server could take it for one that weir guards.
+    #[cold]
+    fn is_foreign(name: &str) -> bool {
+        let folded = name.to_ascii_lowercase();
+        (1..=MAX_NAME).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_graphic())
+            && !folded.starts_with("tasks/")
+            && !(Self::ALL.iter()).any(|known| known.name().eq_ignore_ascii_case(name))
+    }
 }
+
+const MAX_NAME: usize = 256;
 
 /// What a server can list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,6 +160,8 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 4] = [Self::Tool, Self::Prompt, Self::Resource, Self::Template];
+    /// Those that have a `list_changed` of their own, named after their [`Kind::list_key`].
+    pub const CHANGING: [Self; 3] = [Self::Tool, Self::Prompt, Self::Resource];
 
     /// The member of a list result that holds the entries.
     pub fn list_key(self) -> &'static str {

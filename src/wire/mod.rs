@@ -1,10 +1,15 @@
 //! What MCP and HTTP look like as bytes. Nothing here does IO or reads a clock.
 
 pub mod answer;
+pub mod capabilities;
+pub mod content;
 pub mod envelope;
 pub mod failure;
 pub mod http1;
+pub mod input;
 pub mod json;
+pub mod level;
+pub mod lines;
 pub mod method;
 pub mod mirror;
 pub mod namespace;

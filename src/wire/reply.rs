@@ -1,7 +1,12 @@
 //! JSON-RPC messages that weir writes itself.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 
+use super::capabilities::Capabilities;
+use super::envelope::LOG_LEVEL_KEY;
+use super::level::Level;
 use super::rope::Rope;
 
 /// How weir names itself, as `serverInfo` and as `clientInfo`.
@@ -12,8 +17,19 @@ pub const IDENTITY: &str = concat!(
 );
 pub const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
 
-/// The `_meta` members of a modern request that weir makes in its own name.
-pub const OWN_META: &str = concat!(
+/// The `_meta` members of a modern request that weir makes, or makes over.
+pub fn own_meta(declared: Capabilities, level: Option<Level>) -> Cow<'static, str> {
+    let mut meta = Cow::Borrowed(PLAIN_META);
+    if declared != Capabilities::NONE {
+        meta = (meta.replacen("{}", &declared.to_json().to_string(), 1)).into();
+    }
+    if let Some(level) = level {
+        (meta.to_mut()).extend([",\"", LOG_LEVEL_KEY, "\":\"", level.as_str(), "\""]);
+    }
+    meta
+}
+
+const PLAIN_META: &str = concat!(
     r#""io.modelcontextprotocol/protocolVersion":"2026-07-28","#,
     r#""io.modelcontextprotocol/clientCapabilities":{},"#,
     r#""io.modelcontextprotocol/clientInfo":{"name":"weir","version":""#,
@@ -42,6 +58,32 @@ pub fn result(id: &str, members: impl FnOnce(&mut Rope)) -> Rope {
     message.push(r#","result":{"#);
     members(&mut message);
     message.push("}}");
+    message
+}
+
+/// A request, or without an id a notification. The id and `params` are JSON text.
+pub fn request(id: Option<&str>, method: &str, params: Option<&str>) -> Rope {
+    let mut message = id.map_or_else(|| Rope::from(r#"{"jsonrpc":"2.0""#), start);
+    message.push(format!(r#","method":{}"#, Value::from(method)));
+    if let Some(params) = params {
+        message.push(r#","params":"#);
+        message.push(params);
+    }
+    message.push("}");
+    message
+}
+
+pub fn cancellation(id: &str) -> Rope {
+    let params = format!(r#"{{"requestId":{id}}}"#);
+    request(None, "notifications/cancelled", Some(&params))
+}
+
+/// A response whose `result` or `error` is ready as JSON text.
+pub fn response(id: &str, member: &str, value: &str) -> Rope {
+    let mut message = start(id);
+    for part in [",\"", member, "\":", value, "}"] {
+        message.push(part);
+    }
     message
 }
 

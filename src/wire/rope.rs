@@ -93,6 +93,11 @@ impl Rope {
         }
     }
 
+    /// For a message that is to be read again. Bytes that are not UTF-8 are replaced.
+    pub fn into_text(self) -> String {
+        String::from_utf8_lossy(&self.into_bytes()).into_owned()
+    }
+
     fn push_shared(&mut self, bytes: Bytes) {
         self.seal();
         self.len += bytes.len();
@@ -143,6 +148,20 @@ impl From<&str> for Rope {
         let mut rope = Self::default();
         rope.push(text);
         rope
+    }
+}
+
+impl From<Bytes> for Rope {
+    fn from(bytes: Bytes) -> Self {
+        let mut rope = Self::default();
+        rope.push_bytes(bytes);
+        rope
+    }
+}
+
+impl From<String> for Rope {
+    fn from(text: String) -> Self {
+        Bytes::from(text).into()
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Decoder {
     after_cr: bool,
     has_data: bool,
     is_foreign: bool,
+    /// Take events of the type `endpoint` in place of messages.
+    pub wants_endpoint: bool,
     /// Most streams have no ids.
     marks: Option<Box<Marks>>,
 }
@@ -159,7 +161,10 @@ impl Decoder {
         if let Line::Colon(field) | Line::Value(field) = self.line {
             match (field, &mut self.marks) {
                 (Field::Event, _) => {
-                    self.is_foreign = !matches!(self.word.as_bytes(), b"" | b"message")
+                    self.is_foreign = match self.wants_endpoint {
+                        true => self.word.as_bytes() != b"endpoint",
+                        false => !matches!(self.word.as_bytes(), b"" | b"message"),
+                    }
                 }
                 (Field::Id, Some(marks)) => {
                     marks.current_id = Some(std::mem::take(&mut marks.value))

@@ -73,19 +73,6 @@ async fn a_wrong_envelope_is_an_invalid_request() {
 }
 
 #[tokio::test]
-async fn a_batch_cannot_carry_a_hidden_tool() {
-    let rig = Rig::new("expose_tools = ['echo']").await;
-    let oldest = rig.client.session_of(LEGACY[2]).await;
-    for client in [&rig.client, &oldest] {
-        let (shown, hidden) = (client.call("a__echo"), client.call("a__hold"));
-        for batch in ["[]".into(), format!("[{},{}]", shown.body, hidden.body)] {
-            shown.clone().body(&batch).await.error(400, INVALID_REQUEST);
-        }
-    }
-    assert_unharmed(&rig).await;
-}
-
-#[tokio::test]
 async fn a_repeated_routing_key_is_refused_however_it_is_spelled() {
     let rig = Rig::new("").await;
     for era in ERAS {

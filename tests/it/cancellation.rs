@@ -98,5 +98,3 @@ async fn assert_cancelled(upstream: &Upstream, era: Era, call: &Exchange) {
     })
     .await;
 }
-
-const CANCELLED: &str = "notifications/cancelled";

@@ -148,12 +148,12 @@ async fn an_unread_http2_stream_does_not_block_its_connection() {
 }
 
 #[tokio::test]
-async fn get_and_other_verbs_are_not_allowed() {
+async fn a_get_without_a_session_and_other_verbs_are_not_allowed() {
     let rig = Rig::new("").await;
     for era in ERAS {
         let client = rig.client.speaking(era).await;
         for (verb, path) in [("GET", "/mcp"), ("GET", "/mcp/a"), ("PUT", "/mcp")] {
-            let answer = client.at(path).bare(verb).await;
+            let answer = client.at(path).bare(verb).without(SESSION).await;
             assert_eq!(answer.status, 405, "{era:?} {verb} {path}");
             assert!(answer.header("allow").unwrap().contains("POST"));
         }

@@ -104,7 +104,7 @@ async fn overlapping_calls_with_one_id_get_their_own_answers() {
         }
 
         let ids = distinct(calls.iter().map(|(_, _, call)| call.request.id()));
-        assert_eq!(ids, if pairing.1 == Era::Legacy { 3 } else { 1 });
+        assert_eq!(ids, if pairing == PAIRINGS[0] { 1 } else { 3 });
         for (text, pending, call) in calls.into_iter().rev() {
             call.say(text);
             assert_eq!(pending.answer().await.said(), text);

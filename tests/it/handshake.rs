@@ -67,6 +67,13 @@ async fn every_advertised_capability_works() {
                     client.read("mcp://a/memo:insights"),
                 ],
                 "completions" => vec![client.complete(prompt_completion("a__greet"))],
+                "logging" if pairing.0 == Era::Legacy => {
+                    vec![client.request("logging/setLevel", json!({"level": "info"}))]
+                }
+                "logging" => vec![client.request(
+                    "tools/call",
+                    json!({"name": "a__echo", "_meta": {META_LEVEL: "info"}}),
+                )],
                 other => panic!("{other} is advertised, but nothing here exercises it"),
             };
             for post in posts {
@@ -77,31 +84,90 @@ async fn every_advertised_capability_works() {
 }
 
 #[tokio::test]
-async fn capabilities_that_weir_cannot_relay_are_not_passed_on() {
-    let offered = json!({
-        "tools": {"listChanged": true},
-        "resources": {"listChanged": true, "subscribe": true},
-        "logging": {},
-        "extensions": {"io.modelcontextprotocol/tasks": {}},
-    });
-    let rig = Rig::scripted(Script::legacy().with(|s| s.capabilities = offered), "").await;
-    for era in ERAS {
-        let advertised = capabilities(&rig.client, era).await.to_string();
-        for word in ["true", "logging", "tasks"] {
-            assert!(!advertised.contains(word), "{advertised}");
+async fn only_extensions_that_weir_can_route_are_advertised() {
+    let offered = json!({"tools": {}, "extensions": {TASKS: {}, APPS: {}, "x/y": {"a": 1}}});
+    let rig = Rig::guarded(
+        Script::modern().with(|s| s.capabilities = offered),
+        "",
+        "allow = ['a/echo']",
+    )
+    .await;
+    let (merged, alone) = (&rig.client, rig.client.at("/mcp/a"));
+    for (client, era, expected) in [
+        (merged, Era::Modern, json!({TASKS: {}, APPS: {}})),
+        (merged, Era::Legacy, json!({APPS: {}})),
+        (
+            &alone,
+            Era::Modern,
+            json!({TASKS: {}, APPS: {}, "x/y": {"a": 1}}),
+        ),
+        (
+            &alone.bearing(BOB),
+            Era::Modern,
+            json!({TASKS: {}, APPS: {}}),
+        ),
+    ] {
+        assert_eq!(capabilities(client, era).await["extensions"], expected);
+    }
+}
+
+#[tokio::test]
+async fn instructions_are_labelled_where_they_are_merged() {
+    let script = |text| Script::legacy().with(|s| s.instructions = Some(text));
+    let b = Upstream::start("b", script("Use \"b\"."));
+    let rig = Rig::guarded(
+        script("Use a."),
+        &b.config("prefix = ''"),
+        "allow = ['b/*']",
+    )
+    .await;
+    let instructions = async |client: Client| {
+        let text = client.ask("server/discover").await.result()["instructions"].take();
+        assert_eq!(
+            client.initialize(LEGACY[0]).await.result()["instructions"],
+            text
+        );
+        text
+    };
+    let of_b = "# Server \"b\"\n\nUse \"b\".";
+    assert_eq!(instructions(rig.client.at("/mcp/a")).await, "Use a.");
+    assert_eq!(instructions(rig.client.bearing(BOB)).await, of_b);
+    assert_eq!(
+        instructions(rig.client.clone()).await,
+        format!("# Server \"a\" (its tool and prompt names start with a__)\n\nUse a.\n\n{of_b}")
+    );
+}
+
+#[tokio::test]
+async fn an_unknown_method_passes_only_where_it_cannot_get_round_a_filter() {
+    for (era, upstream_era) in PAIRINGS {
+        let script = Script::of(upstream_era).holding("skills/list");
+        let rig = Rig::guarded(script, "", "allow = ['a/echo']").await;
+        let alone = rig.client.at("/mcp/a");
+        let status = if era == Era::Modern { 404 } else { 200 };
+        for client in [rig.client.clone(), alone.bearing(BOB)] {
+            let answer = client.speaking(era).await.ask("skills/list").await;
+            answer.error(status, METHOD_NOT_FOUND);
+        }
+        let alone = alone.speaking(era).await;
+        alone
+            .ask("Tools/Call")
+            .await
+            .error(status, METHOD_NOT_FOUND);
+
+        let mut posts = vec![alone.ask("skills/list")];
+        if era == Era::Legacy {
+            posts.push(alone.ask("skills/list").edit(r#","params":{}"#, ""));
+        }
+        for post in posts {
+            let pending = post.start();
+            let call = rig.upstream.held().await;
+            let is_modern = call.request.params()["_meta"][META_VERSION] == MODERN;
+            assert_eq!(is_modern, upstream_era == Era::Modern);
+            call.result(json!({"skills": [1]}));
+            assert_eq!(pending.answer().await.result()["skills"], json!([1]));
         }
     }
-
-    let declared = r#"Capabilities":{"sampling":{},"elicitation":{},"roots":{}}"#;
-    let post = rig
-        .client
-        .call("a__echo")
-        .edit(r#"Capabilities":{}"#, declared);
-    assert_eq!(post.await.said(), "a/echo");
-    assert_eq!(
-        rig.upstream.last("initialize").params()["capabilities"],
-        json!({})
-    );
 }
 
 #[tokio::test]

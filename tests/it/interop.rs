@@ -2,6 +2,7 @@
 //!
 //! Starting an SDK takes far longer than a call, so each scenario gets much from one server.
 
+mod conformance;
 pub mod driver;
 mod programs;
 mod server;
@@ -24,7 +25,12 @@ macro_rules! clients {
         mod $client {
             clients!(@tests $sdk, $era:
                 server_everything_is_the_same_through_weir
+                server_everything_is_the_same_over_sse
+                server_everything_is_the_same_over_stdio
+                server_filesystem_is_the_same_through_weir
                 the_reference_server_is_the_same_through_weir
+                the_other_eras_questions_are_answered
+                weir_is_the_same_over_stdio_and_sse
                 cancelling_stops_the_tool
                 a_late_failure_is_reported
             );
@@ -47,11 +53,22 @@ clients! {
     python_2_modern: Python2, Modern;
 }
 
-async fn server_everything_is_the_same_through_weir(mut client: Driver) {
-    let server = Server::everything().await;
-    let direct = Transcript::record(&mut client, &server, Steps::everything()).await;
+async fn server_everything_is_the_same_through_weir(client: Driver) {
+    compare_everything(client, "streamableHttp").await;
+}
 
+async fn server_everything_is_the_same_over_sse(client: Driver) {
+    compare_everything(client, "sse").await;
+}
+
+async fn server_everything_is_the_same_over_stdio(client: Driver) {
+    compare_everything(client, "stdio").await;
+}
+
+async fn compare_everything(mut client: Driver, transport: &str) {
+    let server = Server::everything(transport).await;
     let weir = weir_before(&server, "auto").await;
+    let direct = Transcript::record(&mut client, &server, Steps::everything()).await;
     for route in ROUTES {
         connect(&mut client, &weir, route).await;
         direct.replay(&mut client, route).await;
@@ -62,6 +79,83 @@ async fn server_everything_is_the_same_through_weir(mut client: Driver) {
         assert_eq!(progress(&mut client, call).await, [1.0, 2.0]);
         client.close().await;
     }
+
+    client.answers = true;
+    let direct = Transcript::record(&mut client, &server, Steps::everything_asking()).await;
+    connect(&mut client, &weir, ROUTES[0]).await;
+    direct.replay(&mut client, ROUTES[0]).await;
+}
+
+async fn server_filesystem_is_the_same_through_weir(mut client: Driver) {
+    let directory = tempfile::tempdir().unwrap();
+    let server = Server::filesystem(directory.path());
+    let weir = weir_before(&server, "auto").await;
+    let direct =
+        Transcript::record(&mut client, &server, Steps::filesystem(directory.path())).await;
+    for route in ROUTES {
+        connect(&mut client, &weir, route).await;
+        direct.replay(&mut client, route).await;
+        client.close().await;
+    }
+}
+
+/// The results must be those that a client of the server's own era gets directly.
+async fn the_other_eras_questions_are_answered(mut client: Driver) {
+    let era = if client.era == Era::Legacy {
+        Era::Modern
+    } else {
+        Era::Legacy
+    };
+    let (server, mut native) = (
+        Server::reference().await,
+        Driver::start(Sdk::TypeScript2, era),
+    );
+    (client.answers, native.answers) = (true, true);
+    let weir = weir_before(&server, lifecycles(client.era)[1]).await;
+    server.connect(&mut native).await;
+    connect(&mut client, &weir, ROUTES[1]).await;
+    for step in Steps::reference_asking(era).succeeding {
+        let expected = native.result(&step).await;
+        assert_ne!(expected["isError"], true, "{step}: {expected}");
+        assert_eq!(
+            client.result(&step).await["content"],
+            expected["content"],
+            "{step}"
+        );
+    }
+}
+
+async fn weir_is_the_same_over_stdio_and_sse(mut client: Driver) {
+    let server = Server::everything("streamableHttp").await;
+    let weir = weir_before(&server, "auto").await;
+    client.answers = true;
+    let mut steps = Steps::everything();
+    steps
+        .succeeding
+        .extend(Steps::everything_asking().succeeding);
+    let direct = Transcript::record(&mut client, &server, steps).await;
+
+    let (file, url) = (weir.setup().path("weir.toml"), weir.url("/mcp"));
+    let stdio = [
+        "env",
+        &format!("WEIR_TOKEN={ALICE}"),
+        &format!("ALICE={ALICE}"),
+        env!("CARGO_BIN_EXE_weir"),
+        "stdio",
+    ];
+    for arguments in [["-c", file.to_str().unwrap()], ["--url", &url]] {
+        let command: Vec<_> = stdio
+            .iter()
+            .chain(&arguments)
+            .map(|word| word.to_string())
+            .collect();
+        let revision = client.launch(&command).await;
+        assert_eq!(revision == MODERN, client.era == Era::Modern);
+        direct.replay(&mut client, ROUTES[0]).await;
+        client.close().await;
+    }
+    client.connect(&weir.url("/sse"), Some(ALICE)).await;
+    direct.replay(&mut client, ROUTES[0]).await;
 }
 
 async fn the_reference_server_is_the_same_through_weir(mut client: Driver) {
@@ -137,12 +231,12 @@ async fn a_late_failure_is_reported(mut client: Driver) {
 #[tokio::test]
 async fn one_session_reaches_both_reference_servers() {
     let mut client = Driver::start(Sdk::TypeScript2, Era::Modern);
-    let (node, python) = tokio::join!(Server::everything(), Server::reference());
+    let (node, python) = tokio::join!(Server::everything("streamableHttp"), Server::reference());
     let weir = Weir::start(&(node.config("node") + &python.config("python"))).await;
 
     let mut expected = Vec::new();
     for (upstream, server) in [("node", &node), ("python", &python)] {
-        client.connect(&server.url, None).await;
+        server.connect(&mut client).await;
         let names = tool_names(&mut client).await.into_iter();
         expected.extend(names.map(|name| Route::Merged(upstream).name(&name)));
         client.close().await;
@@ -164,10 +258,7 @@ async fn one_session_reaches_both_reference_servers() {
 async fn a_call_survives_the_reference_server_disconnecting() {
     let mut client = Driver::start(Sdk::TypeScript1, Era::Legacy);
     let server = Server::reference().await;
-    let steps = Steps {
-        succeeding: vec![Step::call("test_reconnection", json!({}))],
-        failing: Vec::new(),
-    };
+    let steps = Steps::succeeding([Step::call("test_reconnection", json!({}))]);
     let direct = Transcript::record(&mut client, &server, steps).await;
 
     let weir = weir_before(&server, "auto").await;
@@ -219,8 +310,11 @@ async fn weir_before(server: &Server, lifecycle: &str) -> Weir {
     println!("with lifecycle {lifecycle}");
     let (setup, callers) = callers();
     let upstream = server.config(UPSTREAM);
-    let config = format!("{upstream}lifecycle = '{lifecycle}'\n{callers}");
-    let weir = setup.start(&config).await;
+    let config = format!("{upstream}lifecycle = '{lifecycle}'\nsampling = true\n{callers}");
+    let weir = setup
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .start(&config)
+        .await;
     weir.ready(UPSTREAM).await;
     weir
 }

@@ -28,6 +28,7 @@ mod reply;
 mod request;
 mod service;
 mod sessions;
+pub mod stdio;
 mod tools;
 
 use std::convert::Infallible;

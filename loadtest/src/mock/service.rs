@@ -68,7 +68,7 @@ impl Service {
         }
     }
 
-    async fn post(&self, headers: &HeaderMap, body: &[u8]) -> Response {
+    pub(super) async fn post(&self, headers: &HeaderMap, body: &[u8]) -> Response {
         let request = match Request::parse(body) {
             Ok(request) => request,
             Err(error) => return error.respond("null"),

@@ -16,13 +16,14 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use self::rules::Place;
-pub use self::rules::{Bridge, Rules};
+pub use self::rules::{Bridge, MapId, Rules};
 pub use self::summary::{Kind, Summary};
-use super::json;
+use super::level::Level;
 use super::namespace::Namespace;
 use super::reply::{IDENTITY, code};
 use super::rope::Rope;
 use super::scan::{Skip, short_string};
+use super::{content, json};
 
 #[derive(Debug, Default)]
 pub struct Splice {
@@ -185,6 +186,7 @@ impl Splice {
             Place::ResultType => self.era_fields.result_type = true,
             Place::Ttl => self.era_fields.ttl = true,
             Place::CacheScope => self.era_fields.cache_scope = true,
+            Place::Input if first != b'n' => self.summary.asks_input = true,
             _ => {}
         }
         if place.is_entered_by(first)
@@ -207,6 +209,9 @@ impl Splice {
             (Place::ServerInfo, _) if rules.replace_server_info => replace(IDENTITY),
             (Place::CacheScope, _) if rules.private => replace(r#""private""#),
             (Place::Id | Place::Method | Place::Code, _) => Then::Read(place),
+            (Place::Level | Place::BlockType | Place::TaskId, _) if first == b'"' => {
+                Then::Read(place)
+            }
             (Place::Uri, _) if first == b'"' => Then::Uri,
             (Place::Structured, _) if first != b'{' || rules.bridge == WRAPS => {
                 cursor.insert(r#"{"result":"#);
@@ -299,7 +304,7 @@ impl Splice {
         })
     }
 
-    /// Notes the held id, method or error code, and writes what stands in its place.
+    /// Notes the held value, and writes what stands in its place.
     fn read(&mut self, place: Place, out: &mut Rope, rules: &Rules) -> Result<(), Malformed> {
         let held = mem::take(&mut self.held);
         let value = str::from_utf8(&held).map_err(|_| Malformed)?;
@@ -313,15 +318,22 @@ impl Splice {
                 self.summary.classify(Kind::of(&method))?;
                 out.push(value);
             }
+            Place::Level => {
+                self.summary.level = Level::parse(value);
+                out.push(value);
+            }
+            Place::BlockType => {
+                let is_too_new = |revision| content::is_too_new(value, revision);
+                self.summary.is_too_new |= rules.old_revision.is_some_and(is_too_new);
+                out.push(value);
+            }
+            Place::TaskId => out.push(rules.task_ids.as_ref().ok_or(Malformed)?(value)),
             _ => {
                 let to_modern = matches!(rules.bridge, Bridge::ToModern { .. });
                 self.summary.code = value.parse().ok();
                 match self.summary.code {
                     Some(code::RESOURCE_NOT_FOUND) if to_modern => {
                         out.push_number(code::INVALID_PARAMS)
-                    }
-                    Some(code::URL_ELICITATION_REQUIRED) if to_modern => {
-                        out.push_number(code::INTERNAL_ERROR);
                     }
                     _ => out.push(value),
                 }
@@ -484,5 +496,5 @@ impl<'a> Cursor<'a> {
 const WRAPS: Bridge = Bridge::ToLegacy { wrap: true };
 /// The deepest place in [`Place`]: `result.messages[].content[].resource._meta.ui`.
 const MAX_WALK: usize = 9;
-/// The longest id, method or error code.
+/// The longest value that is read, such as an id or a method.
 const MAX_READ: usize = 4096;

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 
+use crate::wire::envelope::RELATED_TASK_KEY;
 use crate::wire::namespace::Namespace;
 use crate::wire::reply::SERVER_INFO_KEY;
+use crate::wire::revision::Revision;
 
 /// The edits for one call. Ids and tokens are JSON text.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Rules {
     /// The id under which the request went upstream.
     pub sent_id: CompactString,
@@ -22,7 +24,15 @@ pub struct Rules {
     /// Make `cacheScope` private.
     pub private: bool,
     pub bridge: Bridge,
+    /// Report a result that asks for input, wherever in it that shows.
+    pub watches_input: bool,
+    /// The client's revision, if it lacks some kinds of content.
+    pub old_revision: Option<Revision>,
+    /// Gives the task id that the client sees.
+    pub task_ids: Option<Box<MapId>>,
 }
+
+pub type MapId = dyn Fn(&str) -> String + Send + Sync;
 
 impl Rules {
     pub(super) fn edits_results(&self) -> bool {
@@ -30,6 +40,9 @@ impl Rules {
             || self.replace_server_info
             || self.private
             || self.bridge != Bridge::None
+            || self.watches_input
+            || self.old_revision.is_some()
+            || self.task_ids.is_some()
     }
 }
 
@@ -52,9 +65,17 @@ pub(super) enum Place {
     Method,
     Params,
     ProgressToken,
+    Level,
     Error,
     Code,
     Result,
+    /// The result of a task, inside the result that reports it.
+    Outcome,
+    /// `inputRequests` or `requestState`.
+    Input,
+    /// A task, or a list of them, or a mention of one.
+    Task,
+    TaskId,
     ResultType,
     Ttl,
     CacheScope,
@@ -64,6 +85,7 @@ pub(super) enum Place {
     Ui,
     /// A content block, resource, or error data: anything that may have a `uri`. Or a list of them.
     Linked,
+    BlockType,
     PromptMessages,
     Uri,
     #[default]
@@ -72,10 +94,10 @@ pub(super) enum Place {
 
 impl Place {
     /// The longest key that leads anywhere, with its quotes and every byte escaped.
-    pub const MAX_KEY: usize = 2 + SERVER_INFO_KEY.len() * r"\u0000".len();
+    pub const MAX_KEY: usize = 2 + RELATED_TASK_KEY.len() * r"\u0000".len();
 
     pub fn child(self, key: &[u8], rules: &Rules) -> Self {
-        let maps_uris = rules.namespace.is_some();
+        let (maps_uris, maps_tasks) = (rules.namespace.is_some(), rules.task_ids.is_some());
         let to_legacy = matches!(rules.bridge, Bridge::ToLegacy { .. });
         match (self, key) {
             (Self::Message, b"id") => Self::Id,
@@ -91,12 +113,22 @@ impl Place {
             (Self::Result, b"structuredContent") if to_legacy => Self::Structured,
             (Self::Result, b"_meta") => Self::Meta,
             (Self::Meta, _) if key == SERVER_INFO_KEY.as_bytes() => Self::ServerInfo,
-            _ if !maps_uris => Self::Other,
-            (Self::Result, b"content" | b"contents")
+            (Self::Params, b"level") => Self::Level,
+            (Self::Result, b"inputRequests" | b"requestState") if rules.watches_input => {
+                Self::Input
+            }
+            (Self::Result | Self::Params | Self::Task, b"taskId") if maps_tasks => Self::TaskId,
+            (Self::Result, b"task" | b"tasks") if maps_tasks => Self::Task,
+            (Self::Result, b"result") if maps_tasks => Self::Outcome,
+            (Self::Params | Self::Outcome, b"_meta") if maps_tasks => Self::Meta,
+            (Self::Meta, _) if maps_tasks && key == RELATED_TASK_KEY.as_bytes() => Self::Task,
+            _ if !maps_uris && rules.old_revision.is_none() => Self::Other,
+            (Self::Result | Self::Outcome, b"content" | b"contents")
             | (Self::PromptMessages, b"content")
             | (Self::Linked, b"resource")
             | (Self::Error, b"data") => Self::Linked,
             (Self::Result, b"messages") => Self::PromptMessages,
+            (Self::Linked, b"type") if rules.old_revision.is_some() => Self::BlockType,
             (Self::Linked, b"_meta") => Self::Meta,
             (Self::Meta, b"ui") => Self::Ui,
             (Self::Linked, b"uri")
@@ -109,10 +141,14 @@ impl Place {
     /// Whether to look inside a value here that starts with `first`.
     pub fn is_entered_by(self, first: u8) -> bool {
         match self {
-            Self::Linked | Self::PromptMessages => matches!(first, b'{' | b'['),
-            Self::Message | Self::Params | Self::Error | Self::Result | Self::Meta | Self::Ui => {
-                first == b'{'
-            }
+            Self::Linked | Self::PromptMessages | Self::Task => matches!(first, b'{' | b'['),
+            Self::Message
+            | Self::Params
+            | Self::Error
+            | Self::Result
+            | Self::Outcome
+            | Self::Meta
+            | Self::Ui => first == b'{',
             _ => false,
         }
     }

@@ -3,14 +3,21 @@
 use compact_str::CompactString;
 
 use super::{Malformed, Rules};
+use crate::wire::level::Level;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     pub kind: Option<Kind>,
     /// The id as the upstream wrote it.
     pub id: Option<CompactString>,
     /// An error's code as the upstream wrote it.
     pub code: Option<i32>,
+    /// Of a log message.
+    pub level: Option<Level>,
+    /// Only where the rules watch for it.
+    pub asks_input: bool,
+    /// It has content that the client's revision lacks.
+    pub is_too_new: bool,
 }
 
 impl Summary {
@@ -42,8 +49,10 @@ pub enum Kind {
     Request,
     Log,
     ListChanged,
-    /// A notification about the upstream session, which means nothing to the client.
-    SessionNotice,
+    Updated,
+    /// A notification about an earlier request from the server.
+    Sequel,
+    TaskStatus,
     /// Progress, or a notification that weir does not know.
     Notification,
 }
@@ -58,7 +67,9 @@ impl Kind {
             None if method == "ping" => Self::Ping,
             None => Self::Request,
             Some("message") => Self::Log,
-            Some("cancelled" | "resources/updated" | "elicitation/complete") => Self::SessionNotice,
+            Some("resources/updated") => Self::Updated,
+            Some("cancelled" | "elicitation/complete") => Self::Sequel,
+            Some("tasks" | "tasks/status") => Self::TaskStatus,
             Some(name) if name.ends_with("/list_changed") => Self::ListChanged,
             Some(_) => Self::Notification,
         }

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
@@ -30,12 +31,31 @@ class Session(Protocol):
 @dataclass
 class Target:
     url: str
+    command: list[str] | None
     token: str | None
     era: str
+    answers: bool
+
+    @property
+    def is_sse(self) -> bool:
+        return urlsplit(self.url).path.startswith("/sse")
 
     @property
     def headers(self) -> dict[str, str]:
         return {} if self.token is None else {"authorization": f"Bearer {self.token}"}
+
+
+# Each answer quotes its question, so that a tool's result shows both directions.
+def sample(max_tokens: int) -> Json:
+    text = f"up to {max_tokens} tokens"
+    return {"role": "assistant", "model": "none", "content": {"type": "text", "text": text}}
+
+
+def elicit(message: str) -> Json:
+    return {"action": "accept", "content": {"name": message, "response": message, "color": "blue"}}
+
+
+ROOTS: Json = {"roots": [{"uri": "file:///work", "name": "work"}]}
 
 
 async def serve(connect: Callable[[Target], AbstractAsyncContextManager[Session]]) -> None:

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import httpx
 from mcp import ClientSession, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import AnyUrl, BaseModel
 
-from driver import Json, OnProgress, Target, serve
+from driver import ROOTS, Json, OnProgress, Target, elicit, sample, serve
 
 
 @dataclass
@@ -52,12 +55,42 @@ class Session:
             raise
 
 
+async def _sample(
+    context: object, params: types.CreateMessageRequestParams
+) -> types.CreateMessageResult:
+    return types.CreateMessageResult.model_validate(sample(params.maxTokens))
+
+
+async def _elicit(context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+    return types.ElicitResult.model_validate(elicit(params.message))
+
+
+async def _roots(context: object) -> types.ListRootsResult:
+    return types.ListRootsResult.model_validate(ROOTS)
+
+
+def _transport(target: Target, http: httpx.AsyncClient) -> AbstractAsyncContextManager[Any]:
+    if target.command:
+        return stdio_client(
+            StdioServerParameters(command=target.command[0], args=target.command[1:])
+        )
+    if target.is_sse:
+        return sse_client(target.url, headers=target.headers)
+    return streamable_http_client(target.url, http_client=http)
+
+
 @asynccontextmanager
 async def connect(target: Target) -> AsyncIterator[Session]:
     async with (
         httpx.AsyncClient(headers=target.headers, timeout=None, trust_env=False) as http,
-        streamable_http_client(target.url, http_client=http) as (read, write, _),
-        ClientSession(read, write) as client,
+        _transport(target, http) as (read, write, *_),
+        ClientSession(
+            read,
+            write,
+            sampling_callback=_sample if target.answers else None,
+            elicitation_callback=_elicit if target.answers else None,
+            list_roots_callback=_roots if target.answers else None,
+        ) as client,
     ):
         greeting = await client.initialize()
         yield Session(client, str(greeting.protocolVersion))

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import httpx2
 from mcp import Client, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import BaseModel
 
-from driver import Json, OnProgress, Target, serve
+from driver import ROOTS, Json, OnProgress, Target, elicit, sample, serve
 
 
 @dataclass
@@ -40,12 +43,42 @@ class Session:
         raise ValueError(f"no such step: {method}")
 
 
+async def _sample(
+    context: object, params: types.CreateMessageRequestParams
+) -> types.CreateMessageResult:
+    return types.CreateMessageResult.model_validate(sample(params.max_tokens))
+
+
+async def _elicit(context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+    return types.ElicitResult.model_validate(elicit(params.message))
+
+
+async def _roots(context: object) -> types.ListRootsResult:
+    return types.ListRootsResult.model_validate(ROOTS)
+
+
+def _transport(target: Target, http: httpx2.AsyncClient) -> AbstractAsyncContextManager[Any]:
+    if target.command:
+        return stdio_client(
+            StdioServerParameters(command=target.command[0], args=target.command[1:])
+        )
+    if target.is_sse:
+        return sse_client(target.url, headers=target.headers)
+    return streamable_http_client(target.url, http_client=http)
+
+
 @asynccontextmanager
 async def connect(target: Target) -> AsyncIterator[Session]:
     mode = "auto" if target.era == "modern" else "legacy"
     async with (
         httpx2.AsyncClient(headers=target.headers, timeout=None, trust_env=False) as http,
-        Client(streamable_http_client(target.url, http_client=http), mode=mode) as client,
+        Client(
+            _transport(target, http),
+            mode=mode,
+            sampling_callback=_sample if target.answers else None,
+            elicitation_callback=_elicit if target.answers else None,
+            list_roots_callback=_roots if target.answers else None,
+        ) as client,
     ):
         yield Session(client, client.protocol_version)
 

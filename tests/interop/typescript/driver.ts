@@ -4,7 +4,11 @@ import { createInterface } from "node:readline";
 
 export interface Target {
   url: string;
+  /** A program to talk to, in place of the URL. */
+  command: [string, ...string[]] | null;
   token: string | null;
+  /** Whether to offer sampling, elicitation and roots. */
+  answers: boolean;
   era: "legacy" | "modern";
 }
 
@@ -114,6 +118,22 @@ interface Step {
 
 export const CLIENT_INFO = { name: "weir-interop", version: "1" };
 
-export function headers({ token }: Target): Record<string, string> {
-  return token === null ? {} : { authorization: `Bearer ${token}` };
+export function options({ token }: Target): { requestInit: RequestInit } {
+  return { requestInit: { headers: token === null ? {} : { authorization: `Bearer ${token}` } } };
 }
+
+export const CAPABILITIES = { sampling: {}, elicitation: {}, roots: {} };
+
+/** Each quotes its question, so that a tool's result shows both directions. */
+export const ANSWERS = {
+  sample: ({ maxTokens }: { maxTokens: number }) => ({
+    role: "assistant" as const,
+    model: "none",
+    content: { type: "text" as const, text: `up to ${maxTokens.toString()} tokens` },
+  }),
+  elicit: ({ message }: { message: string }) => ({
+    action: "accept" as const,
+    content: { name: message, response: message, color: "blue" },
+  }),
+  roots: () => ({ roots: [{ uri: "file:///work", name: "work" }] }),
+};

@@ -14,6 +14,8 @@ use crate::support::{Era, within};
 /// One SDK, speaking one era wherever the server lets it. Dropping it kills the process.
 pub struct Driver {
     pub era: Era,
+    /// Whether its next session offers sampling, elicitation and roots.
+    pub answers: bool,
     process: Child,
     outcomes: Lines<BufReader<ChildStdout>>,
 }
@@ -26,6 +28,7 @@ impl Driver {
         let outcomes = BufReader::new(process.stdout.take().unwrap()).lines();
         Self {
             era,
+            answers: false,
             process,
             outcomes,
         }
@@ -33,11 +36,20 @@ impl Driver {
 
     /// Opens a session, and returns the revision that was agreed.
     pub async fn connect(&mut self, url: &str, token: Option<&str>) -> Value {
+        self.open(url, token, None).await
+    }
+
+    /// Like [`Driver::connect`], to a program.
+    pub async fn launch(&mut self, command: &[String]) -> Value {
+        self.open("", None, Some(command)).await
+    }
+
+    async fn open(&mut self, url: &str, token: Option<&str>, command: Option<&[String]>) -> Value {
         let era = match self.era {
             Era::Legacy => "legacy",
             Era::Modern => "modern",
         };
-        let target = json!({"url": url, "token": token, "era": era});
+        let target = json!({"url": url, "token": token, "command": command, "era": era, "answers": self.answers});
         self.result(&Step::new("connect", target)).await["protocolVersion"].take()
     }
 

@@ -1,8 +1,11 @@
-//! What to ask of each reference server. Nothing here needs a request from server to client.
+//! What to ask of each reference server.
+
+use std::path::Path;
 
 use serde_json::json;
 
 use super::driver::Step;
+use crate::support::Era;
 
 pub struct Steps {
     pub succeeding: Vec<Step>,
@@ -41,6 +44,62 @@ impl Steps {
                 Step::read("demo://resource/dynamic/text/none"),
                 Step::prompt("args-prompt", json!({})),
             ],
+        }
+    }
+
+    /// For a client that answers questions. It is also shown more tools.
+    pub fn everything_asking() -> Self {
+        Self::succeeding([
+            Step::list("tools/list"),
+            Step::call("get-roots-list", json!({})),
+            Step::call(
+                "trigger-sampling-request",
+                json!({"prompt": AWKWARD, "maxTokens": 7}),
+            ),
+            Step::call("trigger-elicitation-request", json!({})),
+        ])
+    }
+
+    pub fn filesystem(directory: &Path) -> Self {
+        let (file, absent) = (directory.join("a.txt"), directory.join("absent"));
+        Self::succeeding([
+            Step::list("tools/list"),
+            Step::call(
+                "write_file",
+                json!({"path": file, "content": AWKWARD.repeat(5000)}),
+            ),
+            Step::call("read_text_file", json!({"path": file})),
+            Step::call("read_text_file", json!({"path": absent})),
+            Step::call("directory_tree", json!({"path": directory})),
+            Step::call("list_allowed_directories", json!({})),
+        ])
+    }
+
+    /// The reference server has other tools for each era's way of asking.
+    pub fn reference_asking(era: Era) -> Self {
+        let round = |name| Step::call(&format!("test_input_required_result_{name}"), json!({}));
+        match era {
+            Era::Legacy => Self::succeeding([
+                Step::call("test_sampling", json!({"prompt": AWKWARD})),
+                Step::call("test_elicitation", json!({"message": AWKWARD})),
+            ]),
+            Era::Modern => Self::succeeding(
+                [
+                    "elicitation",
+                    "sampling",
+                    "list_roots",
+                    "multiple_inputs",
+                    "multi_round",
+                ]
+                .map(round),
+            ),
+        }
+    }
+
+    pub fn succeeding(steps: impl Into<Vec<Step>>) -> Self {
+        Self {
+            succeeding: steps.into(),
+            failing: Vec::new(),
         }
     }
 

@@ -11,7 +11,7 @@ pub struct Transcript(Vec<(Step, Value)>);
 
 impl Transcript {
     pub async fn record(client: &mut Driver, server: &Server, steps: Steps) -> Self {
-        client.connect(&server.url, None).await;
+        server.connect(client).await;
         let mut entries = Vec::new();
         for (steps, ending) in [(steps.succeeding, "result"), (steps.failing, "error")] {
             for step in steps {

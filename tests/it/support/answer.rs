@@ -64,6 +64,11 @@ impl Reply {
         self.head.header(name)
     }
 
+    /// The body so far.
+    pub fn received(&self) -> String {
+        String::from_utf8_lossy(&self.received).into_owned()
+    }
+
     /// Waits for the next event of a stream.
     pub async fn next_message(&mut self) -> Value {
         let index = self.delivered;
@@ -74,14 +79,13 @@ impl Reply {
 
     /// Reads until the body so far satisfies `enough`.
     pub async fn until(&mut self, enough: impl Fn(&str) -> bool) {
-        while !enough(&String::from_utf8_lossy(&self.received)) {
-            let open = self.read().await.unwrap();
-            assert!(
-                open,
-                "ended early: {:.500}",
-                self.received.escape_ascii().to_string()
-            );
-        }
+        within("more of the body", async {
+            while !enough(&String::from_utf8_lossy(&self.received)) {
+                let open = self.read().await.unwrap();
+                assert!(open, "ended early: {:.500?}", self.received());
+            }
+        })
+        .await;
     }
 
     pub async fn answer(self) -> Answer {
@@ -89,13 +93,18 @@ impl Reply {
     }
 
     pub async fn try_answer(mut self) -> hyper::Result<Answer> {
-        while self.read().await? {}
+        // Heartbeats would keep a stream that never ends from timing out.
+        let whole = async {
+            while self.read().await? {}
+            hyper::Result::Ok(())
+        };
+        within("the end of the body", whole).await?;
         let body = String::from_utf8(self.received).unwrap();
         Ok(Answer { body, ..self.head })
     }
 
     async fn read(&mut self) -> hyper::Result<bool> {
-        let Some(frame) = within("more of the body", self.body.frame()).await else {
+        let Some(frame) = self.body.frame().await else {
             return Ok(false);
         };
         let data = frame?.into_data().unwrap_or_default();

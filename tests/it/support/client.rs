@@ -19,6 +19,7 @@ pub struct Client {
     path: String,
     token: Option<String>,
     revision: &'static str,
+    capabilities: Value,
 }
 
 impl Client {
@@ -34,6 +35,7 @@ impl Client {
             path: "/mcp".into(),
             token: None,
             revision: MODERN,
+            capabilities: json!({}),
         }
     }
 
@@ -56,6 +58,53 @@ impl Client {
             token: Some(token.into()),
             ..self.clone()
         }
+    }
+
+    /// For a legacy client this must come before the handshake.
+    pub fn declaring(&self, capabilities: Value) -> Self {
+        Self {
+            capabilities,
+            ..self.clone()
+        }
+    }
+
+    pub fn era(&self) -> Era {
+        if self.revision == MODERN {
+            Era::Modern
+        } else {
+            Era::Legacy
+        }
+    }
+
+    /// Opens the stream on which this client hears of changes: to all lists, and to `uris`.
+    pub async fn listen(&self, uris: &[&str]) -> Reply {
+        if self.era() == Era::Legacy {
+            for uri in uris {
+                self.request("resources/subscribe", json!({"uri": uri}))
+                    .await
+                    .result();
+            }
+            let mut stream = self.bare("GET").start().reply().await;
+            stream.until(|text| text.starts_with(':')).await;
+            return stream;
+        }
+        let mut filter = json!({"toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true});
+        if !uris.is_empty() {
+            filter["resourceSubscriptions"] = json!(uris);
+        }
+        let post = self.request("subscriptions/listen", json!({"notifications": filter}));
+        let mut stream = post.id("9").start().reply().await;
+        let params = json!({"notifications": filter, "_meta": {META_SUBSCRIPTION: 9}});
+        let ack = notification("notifications/subscriptions/acknowledged", params);
+        assert_eq!(stream.next_message().await, ack);
+        stream
+    }
+
+    /// Posts any message.
+    pub fn send(&self, message: &Value) -> Post {
+        self.bare("POST")
+            .header("content-type", JSON)
+            .body(&message.to_string())
     }
 
     /// A client of `era`, after its handshake if it has one.
@@ -86,7 +135,7 @@ impl Client {
             ..self.clone()
         };
         let info = json!({"name": "test", "version": "1"});
-        let params = json!({"protocolVersion": revision, "capabilities": {}, "clientInfo": info});
+        let params = json!({"protocolVersion": revision, "capabilities": self.capabilities, "clientInfo": info});
         client.request("initialize", params).without(VERSION)
     }
 
@@ -129,7 +178,7 @@ impl Client {
     /// Round trips stretch with the load on the machine, as a sleep would not.
     pub async fn settle(&self) {
         for _ in 0..4 {
-            assert_eq!(self.bare("GET").await.status, 405);
+            assert_eq!(self.bare("PUT").await.status, 405);
         }
     }
 
@@ -203,11 +252,14 @@ impl Client {
         let mut post = self.bare("POST").header("content-type", JSON);
         if self.revision == MODERN {
             post = post.header("mcp-method", method);
-            if let Some(name) = params["name"].as_str().or(params["uri"].as_str()) {
+            if let Some(name) = ["name", "uri", "taskId"]
+                .iter()
+                .find_map(|key| params[key].as_str())
+            {
                 post = post.header("mcp-name", &mirrored(name));
             }
             params["_meta"][META_VERSION] = MODERN.into();
-            params["_meta"][META_CAPABILITIES] = json!({});
+            params["_meta"][META_CAPABILITIES] = self.capabilities.clone();
         }
         let mut message = notification(method, params);
         if let Some(id) = &id {

@@ -22,6 +22,19 @@ pub fn notification(method: &str, params: Value) -> Value {
     json!({"jsonrpc": "2.0", "method": method, "params": params})
 }
 
+pub fn request(id: impl Into<Value>, method: &str, params: Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": id.into(), "method": method, "params": params})
+}
+
+pub fn response(id: &Value, result: Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "result": result})
+}
+
+/// A result in which a tool says `text`.
+pub fn saying(text: &str) -> Value {
+    json!({"content": [{"type": "text", "text": text}]})
+}
+
 /// A report as the client of [`call_reporting`](super::Client::call_reporting) sees it.
 pub fn progress(step: u32) -> Value {
     progress_of(&PROGRESS_TOKEN.into(), step)
@@ -68,6 +81,11 @@ pub const EVENT_STREAM: &str = "text/event-stream";
 
 pub const META_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 pub const META_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+pub const META_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+pub const META_SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+pub const TASKS: &str = "io.modelcontextprotocol/tasks";
+pub const APPS: &str = "io.modelcontextprotocol/ui";
+pub const CANCELLED: &str = "notifications/cancelled";
 pub const META_SERVER: &str = "io.modelcontextprotocol/serverInfo";
 
 pub(super) const PROGRESS_TOKEN: &str = "token";
@@ -79,3 +97,4 @@ pub const INVALID_PARAMS: i64 = -32602;
 pub const RESOURCE_NOT_FOUND: i64 = -32002;
 pub const HEADER_MISMATCH: i64 = -32020;
 pub const UNSUPPORTED_VERSION: i64 = -32022;
+pub const MISSING_CAPABILITY: i64 = -32021;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 mod answer;
+mod channel;
 mod client;
 mod connection;
 mod dns;
@@ -16,7 +17,8 @@ mod upstream;
 mod wait;
 mod weir;
 
-pub use self::answer::{Answer, Pending};
+pub use self::answer::{Answer, Pending, Reply};
+pub use self::channel::{Channels, Line, TRANSPORTS, Transport, is_running};
 pub use self::client::{Client, Post};
 pub use self::connection::Endpoint;
 pub use self::dns::Resolver;

@@ -229,7 +229,7 @@ impl Setup {
     }
 
     /// Writes `config` with the tests' defaults. Returns the number of listeners.
-    fn configure(&self, config: &str) -> usize {
+    pub fn configure(&self, config: &str) -> usize {
         let mut config = config.parse::<Table>().unwrap();
         if !config.contains_key("caller") {
             let open = toml::toml! { anonymous = true };

@@ -21,9 +21,9 @@ pub(crate) struct Config<'a> {
     mock: &'a Upstream,
     /// A worker for each.
     cores: Vec<usize>,
-    /// Names and URLs.
+    /// Names, and the keys that say where each is.
     upstreams: Vec<(String, String)>,
-    tables: &'static str,
+    tables: String,
 }
 
 impl<'a> Config<'a> {
@@ -31,14 +31,23 @@ impl<'a> Config<'a> {
         Self {
             mock,
             cores: vec![lab.cores.proxy],
-            upstreams: vec![("mock".to_owned(), mock.url("/mcp"))],
-            tables: "",
+            upstreams: vec![("mock".to_owned(), format!("url = '{}'", mock.url("/mcp")))],
+            tables: String::new(),
         }
     }
 
     pub(crate) fn with_upstream(mut self, name: &str, url: String) -> Self {
-        self.upstreams.push((name.to_owned(), url));
+        self.upstreams
+            .push((name.to_owned(), format!("url = '{url}'")));
         self
+    }
+
+    /// Makes `mock` a child of weir, on the harness's core.
+    pub(crate) fn with_child(mut self, lab: &Lab) -> Result<Self> {
+        let (core, program) = (lab.cores.harness, std::env::current_exe()?);
+        self.upstreams[0].1 =
+            format!("command = 'taskset'\nargs = ['-c', '{core}', {program:?}, 'stdio']");
+        Ok(self)
     }
 
     /// Fills up to `total` upstreams, named `mock1` and so on, at other paths of the same mock.
@@ -55,8 +64,11 @@ impl<'a> Config<'a> {
     }
 
     /// Further tables, as TOML.
-    pub(crate) fn with_tables(self, tables: &'static str) -> Self {
-        Self { tables, ..self }
+    pub(crate) fn with_tables(self, tables: &str) -> Self {
+        Self {
+            tables: tables.to_owned(),
+            ..self
+        }
     }
 
     pub(crate) fn upstream_names(&self) -> impl Iterator<Item = &str> {
@@ -107,7 +119,7 @@ impl<'a> Config<'a> {
     }
 
     fn toml(&self) -> String {
-        let (threads, tables) = (self.cores.len(), self.tables);
+        let (threads, tables) = (self.cores.len(), &self.tables);
         let (server_tls, upstream_tls) = (self.mock.tls.as_ref())
             .map(|Identity { cert, key }| {
                 (
@@ -117,8 +129,8 @@ impl<'a> Config<'a> {
             })
             .unwrap_or_default();
         let upstreams: String = (self.upstreams.iter())
-            .map(|(name, url)| {
-                format!("[[upstream]]\nname = '{name}'\nurl = '{url}'\n{upstream_tls}\n")
+            .map(|(name, place)| {
+                format!("[[upstream]]\nname = '{name}'\n{place}\n{upstream_tls}\n")
             })
             .collect();
         format!(

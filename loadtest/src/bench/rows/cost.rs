@@ -77,6 +77,27 @@ pub(super) async fn legacy(lab: &Lab) -> Result<Results> {
     Ok(results)
 }
 
+pub(super) async fn stdio(lab: &Lab) -> Result<Results> {
+    let mock = lab.mock(&[]).await?;
+    let (stdio, http) = (Weir.with("stdio"), Weir.with("HTTP"));
+    let mut race = Race::default();
+    for proxy in [
+        Config::new(lab, &mock)
+            .with_child(lab)?
+            .start(lab, stdio)
+            .await?,
+        Config::new(lab, &mock).start(lab, http).await?,
+    ] {
+        race.enter(proxy, CLIENTS, Workload::echo).await?;
+    }
+
+    let mut results = race.cost(lab).await?;
+    results.compare(Cpu, stdio, http, Reported);
+    results
+        .note("64 modern clients share one legacy child, whose CPU is left out like the mock's.");
+    Ok(results)
+}
+
 pub(super) async fn large_result(lab: &Lab, shape: Shape) -> Result<Results> {
     let mock = lab.mock(&[]).await?;
     let workload = |prefix: &str| Workload::blob(prefix, MIB, shape);

@@ -28,6 +28,7 @@ pub(super) enum Row {
     SmallSse,
     SmallH2,
     Legacy,
+    Stdio,
     LargeText,
     LargeObjects,
     Arguments,
@@ -48,6 +49,7 @@ impl Row {
             Self::SmallSse => cost::small(lab, "sse").await,
             Self::SmallH2 => cost::http2(lab).await,
             Self::Legacy => cost::legacy(lab).await,
+            Self::Stdio => cost::stdio(lab).await,
             Self::LargeText => cost::large_result(lab, Shape::Text).await,
             Self::LargeObjects => cost::large_result(lab, Shape::Objects).await,
             Self::Arguments => cost::large_arguments(lab).await,
@@ -68,6 +70,7 @@ impl Row {
             Self::SmallSse => "Small call, HTTP/1.1, SSE answer",
             Self::SmallH2 => "Small call, HTTP/2 over TLS on both sides",
             Self::Legacy => "Legacy client, stateful legacy upstream",
+            Self::Stdio => "Small call to a stdio child",
             Self::LargeText => "1 MiB result of escaped source text",
             Self::LargeObjects => "1 MiB result of small objects",
             Self::Arguments => "100 KB of arguments",
@@ -89,7 +92,7 @@ impl Row {
             Self::LargeText | Self::LargeObjects | Self::Arguments => Some(Metric::Cpu),
             Self::Latency => Some(Metric::P99),
             Self::Streams => Some(Metric::StreamMemory),
-            Self::Catalog | Self::Scale | Self::Workers => None,
+            Self::Stdio | Self::Catalog | Self::Scale | Self::Workers => None,
             Self::Idle | Self::Budget | Self::Reload => None,
         }
     }

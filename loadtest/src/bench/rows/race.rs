@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::TIMEOUT;
 use crate::bench::lab::Lab;
-use crate::bench::proxy::{Name, Proxy};
+use crate::bench::proxy::{Name, Product, Proxy};
 use crate::bench::results::{Metric, Results};
 use crate::load::{Generator, Pace, Tally, Workload};
 use crate::process::CpuTime;
@@ -91,7 +91,11 @@ impl Lane {
     async fn run(&mut self, pace: Pace, length: Duration) -> Result<(Tally, CpuTime)> {
         let Proxy { name, daemon, .. } = &self.proxy;
         // Found anew each time, as nginx listens before it has forked its worker.
-        let processes = daemon.processes()?;
+        let mut processes = daemon.processes()?;
+        if name.product == Product::Weir {
+            // Its children are upstreams.
+            processes.keep_root();
+        }
         let before = processes.cpu()?;
         let tally = self.generator.run_for(pace, length).await?;
         if let Err(error) = tally.flawless() {

@@ -18,7 +18,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::Request;
-use crate::support::{EVENT_STREAM, JSON, KIB, MIB, eventually, progress_of, within};
+use crate::support::{
+    EVENT_STREAM, JSON, KIB, META_SUBSCRIPTION, MIB, eventually, notification, progress_of, within,
+};
 
 /// Dropping an exchange ends its body cleanly, or breaks it off if it has no head yet.
 pub struct Exchange {
@@ -117,6 +119,15 @@ impl Exchange {
             self.begin(EVENT_STREAM);
         }
         self.write(format!("event: message\ndata: {data}\n\n"))
+            .await;
+    }
+
+    /// Sends `notifications/{name}`, under the subscription's id if this is one.
+    pub async fn notify(&mut self, name: &str, mut params: Value) {
+        if self.request.method() == "subscriptions/listen" {
+            params["_meta"][META_SUBSCRIPTION] = self.request.json()["id"].take();
+        }
+        self.event(notification(&format!("notifications/{name}"), params))
             .await;
     }
 

@@ -13,6 +13,7 @@ use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::sync::{self, mpsc};
 
@@ -20,7 +21,7 @@ pub use self::exchange::{CLOSING, Exchange};
 pub use self::request::Request;
 pub use self::script::Script;
 pub use self::server::MAX_STREAMS;
-use super::{KIB, eventually, within};
+use super::{EVENT_STREAM, KIB, eventually, within};
 
 pub struct Upstream {
     /// Never listens. It keeps the port from other tests while the server is down.
@@ -121,6 +122,35 @@ impl Upstream {
     pub async fn held(&self) -> Exchange {
         let next = async { self.held.lock().await.recv().await };
         within("a held request", next).await.unwrap()
+    }
+
+    /// Opens the next held `GET` or `subscriptions/listen`, and honours all of its filter.
+    pub async fn side_stream(&self) -> Exchange {
+        let mut stream = self.held().await;
+        stream.begin(EVENT_STREAM);
+        if stream.request.method() != "GET" {
+            assert_eq!(stream.request.method(), "subscriptions/listen");
+            let filter = stream.request.params()["notifications"].take();
+            stream
+                .notify(
+                    "subscriptions/acknowledged",
+                    json!({"notifications": filter}),
+                )
+                .await;
+        }
+        stream
+    }
+
+    /// Waits for the response to a request that this server made under `id`.
+    pub async fn response_to(&self, id: &Value) -> Value {
+        let find = || {
+            self.received("POST")
+                .iter()
+                .map(|post| post.json())
+                .find(|post| post["id"] == *id)
+        };
+        eventually("a response", async || find().is_some()).await;
+        find().unwrap()
     }
 
     /// Lets the script answer a request that it no longer holds.

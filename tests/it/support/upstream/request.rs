@@ -62,7 +62,9 @@ impl Request {
     /// The name or the URI that the request is about.
     pub(super) fn item(&self) -> Option<&str> {
         let params = &self.envelope.params;
-        params.name.as_deref().or(params.uri.as_deref())
+        [&params.name, &params.uri, &params.task_id]
+            .into_iter()
+            .find_map(Option::as_deref)
     }
 }
 
@@ -80,6 +82,8 @@ pub(super) struct Envelope {
 pub(super) struct Params {
     name: Option<String>,
     uri: Option<String>,
+    #[serde(rename = "taskId")]
+    task_id: Option<String>,
     arguments: Option<Box<RawValue>>,
     pub(super) cursor: Option<String>,
     #[serde(rename = "_meta")]

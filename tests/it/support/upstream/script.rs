@@ -21,6 +21,7 @@ pub struct Script {
     pub sse: bool,
     pub tls: Option<Arc<ServerConfig>>,
     pub capabilities: Value,
+    pub instructions: Option<&'static str>,
     /// Each entry of the four lists is JSON, served as spelled.
     pub tools: Vec<String>,
     pub resources: Vec<String>,
@@ -44,6 +45,7 @@ impl Script {
             sse: false,
             tls: None,
             capabilities: json!({"tools": {}, "resources": {}, "prompts": {}, "completions": {}}),
+            instructions: None,
             tools: Vec::new(),
             resources: Vec::new(),
             templates: Vec::new(),
@@ -90,6 +92,13 @@ impl Script {
     pub fn prompts(mut self, names: &[&str]) -> Self {
         self.prompts = entries(names, |name| json!({"name": name}));
         self
+    }
+
+    /// It reports changes, on a stream that the test holds.
+    pub fn reporting(mut self) -> Self {
+        self.capabilities["tools"] = json!({"listChanged": true});
+        self.capabilities["resources"] = json!({"subscribe": true});
+        self.holding("GET").holding("subscriptions/listen")
     }
 
     pub fn holding(mut self, method: &'static str) -> Self {
@@ -221,15 +230,19 @@ impl State {
         let capabilities = &script.capabilities;
 
         let members = match (method, era) {
-            ("server/discover", Era::Modern) => {
-                inside(json!({"supportedVersions": [MODERN], "capabilities": capabilities}))
-            }
+            ("server/discover", Era::Modern) => inside(
+                json!({"supportedVersions": [MODERN], "capabilities": capabilities, "instructions": script.instructions}),
+            ),
             ("initialize", Era::Legacy) => inside(json!({
                 "protocolVersion": script.revision,
                 "capabilities": capabilities,
                 "serverInfo": info,
+                "instructions": script.instructions,
             })),
-            ("ping" | "logging/setLevel", Era::Legacy) => String::new(),
+            (
+                "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe",
+                Era::Legacy,
+            ) => String::new(),
             ("tools/list", _) => script.page("tools", &script.tools, request),
             ("prompts/list", _) => script.page("prompts", &script.prompts, request),
             ("resources/list", _) => script.page("resources", &script.resources, request),

@@ -1,0 +1,260 @@
+//! Subscriptions to one upstream's resources, counted and shared within each party.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::limits::backoff::Backoff;
+use crate::upstream::{Feed, Party, Upstream};
+use crate::wire::failure::Failure;
+use crate::wire::json;
+use crate::wire::revision::Era;
+
+pub trait Subscriber: Send + Sync {
+    /// `uri` is the upstream's own, and `params` the JSON text of its notification.
+    fn updated(&self, upstream: &Arc<str>, uri: &str, params: &str);
+}
+
+/// It outlives a reload that changes how the upstream is reached.
+pub struct Topics {
+    name: Arc<str>,
+    upstream: watch::Sender<Arc<Upstream>>,
+    groups: Mutex<HashMap<Party, Group>>,
+}
+
+/// Each has a task, which keeps the upstream subscribed to its URIs.
+struct Group {
+    topics: HashMap<Arc<str>, Topic>,
+    changed: Arc<Notify>,
+}
+
+struct Topic {
+    subscribers: HashMap<usize, (Arc<dyn Subscriber>, usize)>,
+    outcome: watch::Sender<Option<Result<(), Unsubscribed>>>,
+}
+
+#[derive(Clone)]
+pub enum Unsubscribed {
+    /// With the server's error code.
+    Refused(i32),
+    Failed(Failure),
+}
+
+impl Topics {
+    pub(super) fn new(upstream: &Arc<Upstream>) -> Arc<Self> {
+        Arc::new(Self {
+            name: upstream.name().into(),
+            upstream: watch::Sender::new(upstream.clone()),
+            groups: Mutex::default(),
+        })
+    }
+
+    pub(super) fn move_to(&self, upstream: &Arc<Upstream>) {
+        if !Arc::ptr_eq(&self.upstream.borrow(), upstream) {
+            self.upstream.send_replace(upstream.clone());
+        }
+    }
+
+    /// Returns once the upstream has agreed. `era` is the client's.
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        (party, era): (Party, Era),
+        uri: &str,
+        subscriber: Arc<dyn Subscriber>,
+    ) -> Result<Subscription, Unsubscribed> {
+        let subscription = Subscription {
+            topics: Arc::downgrade(self),
+            party,
+            uri: uri.into(),
+            key: Arc::as_ptr(&subscriber).addr(),
+        };
+        let mut outcome = self.enter(&subscription, era, subscriber)?;
+        let outcome = outcome.wait_for(Option::is_some).await;
+        (outcome.ok().and_then(|outcome| outcome.clone())).unwrap_or(Ok(()))?;
+        Ok(subscription)
+    }
+
+    /// An update may be of a part of the resource that was subscribed to.
+    pub(super) fn updated(&self, party: Party, params: &str) {
+        let groups = self.groups.lock();
+        let (Some(group), Some(uri)) = (groups.get(&party), json::text(params, &["uri"])) else {
+            return;
+        };
+        let cuts = uri.match_indices(['/', '?', '#']).take(MAX_SEGMENTS);
+        let ends = cuts.flat_map(|(at, _)| [at, at + 1]).chain([uri.len()]);
+        for topic in ends.filter_map(|end| group.topics.get(&uri[..end])) {
+            for (subscriber, _) in topic.subscribers.values() {
+                subscriber.updated(&self.name, &uri, params);
+            }
+        }
+    }
+
+    fn enter(
+        self: &Arc<Self>,
+        subscription: &Subscription,
+        era: Era,
+        subscriber: Arc<dyn Subscriber>,
+    ) -> Result<watch::Receiver<Option<Result<(), Unsubscribed>>>, Unsubscribed> {
+        let Subscription {
+            party, uri, key, ..
+        } = subscription;
+        let mut groups = self.groups.lock();
+        let group = groups.entry(*party).or_insert_with(|| {
+            let worker = Worker {
+                topics: Arc::downgrade(self),
+                party: *party,
+                era,
+                changed: Arc::default(),
+            };
+            let changed = worker.changed.clone();
+            tokio::spawn(worker.run(self.upstream.subscribe()));
+            Group {
+                topics: HashMap::new(),
+                changed,
+            }
+        });
+        if !group.topics.contains_key(uri) {
+            if group.topics.len() == MAX_TOPICS {
+                let failure = Failure::unavailable("has 10,000 subscriptions for this caller");
+                return Err(Unsubscribed::Failed(failure.before_running()));
+            }
+            group.changed.notify_one();
+        }
+        let topic = group.topics.entry(uri.clone()).or_insert_with(|| Topic {
+            subscribers: HashMap::new(),
+            outcome: watch::Sender::new(None),
+        });
+        topic.subscribers.entry(*key).or_insert((subscriber, 0)).1 += 1;
+        Ok(topic.outcome.subscribe())
+    }
+}
+
+/// Dropping it unsubscribes.
+pub struct Subscription {
+    topics: Weak<Topics>,
+    party: Party,
+    uri: Arc<str>,
+    /// Tells its subscriber from the others.
+    key: usize,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let Some(topics) = self.topics.upgrade() else {
+            return;
+        };
+        let mut groups = topics.groups.lock();
+        if let Some(group) = groups.get_mut(&self.party)
+            && let Some(topic) = group.topics.get_mut(&self.uri)
+            && let Some((_, count)) = topic.subscribers.get_mut(&self.key)
+        {
+            *count -= 1;
+            if *count == 0 {
+                topic.subscribers.remove(&self.key);
+            }
+            if topic.subscribers.is_empty() {
+                group.topics.remove(&self.uri);
+                group.changed.notify_one();
+            }
+        }
+    }
+}
+
+struct Worker {
+    topics: Weak<Topics>,
+    party: Party,
+    era: Era,
+    changed: Arc<Notify>,
+}
+
+impl Worker {
+    async fn run(self, mut upstreams: watch::Receiver<Arc<Upstream>>) {
+        let mut has_gap = false;
+        loop {
+            let upstream = upstreams.borrow_and_update().clone();
+            tokio::select! {
+                Ok(()) = upstreams.changed() => has_gap = true,
+                _ = self.serve(&upstream, has_gap) => return,
+            }
+        }
+    }
+
+    /// Until nobody is subscribed.
+    async fn serve(&self, upstream: &Upstream, mut has_gap: bool) -> Option<()> {
+        let mut feed = Feed::new(upstream, self.party, self.era);
+        let mut backoff = Backoff::default();
+        loop {
+            let wanted = self.with_group(|group| group.topics.keys().cloned().collect())?;
+            let late = |_| Err(Failure::timeout("did not take a subscription in time"));
+            let outcome = timeout(upstream.link().discover_timeout, feed.set(&wanted)).await;
+            let outcome = outcome.unwrap_or_else(late);
+            self.settle(&wanted, &outcome, has_gap)?;
+            has_gap = outcome.is_err();
+            tokio::select! {
+                () = self.changed.notified() => continue,
+                () = feed.lost(), if !has_gap => has_gap = true,
+                () = std::future::ready(()), if has_gap => {}
+            }
+            tokio::select! {
+                () = self.changed.notified() => {}
+                () = sleep_until(backoff.attempt(Instant::now())) => {}
+            }
+        }
+    }
+
+    /// Tells those who wait. `None` if nobody is left, and the group has been removed.
+    fn settle(
+        &self,
+        wanted: &BTreeSet<Arc<str>>,
+        outcome: &Result<Vec<(Arc<str>, i32)>, Failure>,
+        had_gap: bool,
+    ) -> Option<()> {
+        let topics = self.topics.upgrade()?;
+        let mut groups = topics.groups.lock();
+        let group = groups.get(&self.party)?;
+        if group.topics.is_empty() && wanted.is_empty() {
+            groups.remove(&self.party);
+            return None;
+        }
+        let refused: HashMap<_, _> = outcome.iter().flatten().cloned().collect();
+        for (uri, topic) in wanted
+            .iter()
+            .filter_map(|uri| group.topics.get_key_value(uri))
+        {
+            let outcome = match (outcome, refused.get(uri)) {
+                (Err(failure), _) => Err(Unsubscribed::Failed(failure.clone())),
+                (Ok(_), Some(code)) => Err(Unsubscribed::Refused(*code)),
+                (Ok(_), None) => Ok(()),
+            };
+            // Nobody knows what happened to the resource meanwhile.
+            if had_gap && outcome.is_ok() && topic.outcome.borrow().is_some() {
+                for (subscriber, _) in topic.subscribers.values() {
+                    subscriber.updated(&topics.name, uri, "{}");
+                }
+            }
+            topic.outcome.send_replace(Some(outcome));
+        }
+        Some(())
+    }
+
+    fn with_group<T>(&self, read: impl FnOnce(&Group) -> T) -> Option<T> {
+        self.topics
+            .upgrade()?
+            .groups
+            .lock()
+            .get(&self.party)
+            .map(read)
+    }
+}
+
+impl Drop for Topics {
+    fn drop(&mut self) {
+        (self.groups.get_mut().values()).for_each(|group| group.changed.notify_one());
+    }
+}
+
+const MAX_TOPICS: usize = 10_000;
+const MAX_SEGMENTS: usize = 64;

@@ -1,0 +1,74 @@
+//! What this process keeps for a legacy client's session. Most sessions never have an entry.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+
+use super::mailbox::Mailbox;
+use crate::catalog::Subscription;
+use crate::wire::level::{Level, Logs};
+
+/// By nonce.
+#[derive(Default)]
+pub struct Sessions(OnceLock<Cache<u128, Arc<Session>, ahash::RandomState>>);
+
+#[derive(Default)]
+pub struct Session {
+    pub mailbox: Arc<Mailbox>,
+    pub(super) level: Mutex<Option<Level>>,
+    /// By the URI that the client gave.
+    pub(super) subscriptions: Mutex<HashMap<Box<str>, Subscription>>,
+}
+
+impl Sessions {
+    /// Counts as a use.
+    pub fn get(&self, nonce: u128) -> Option<Arc<Session>> {
+        self.0.get()?.get(&nonce)
+    }
+
+    #[inline]
+    pub fn logs(&self, nonce: u128) -> Logs {
+        let level = self.get(nonce).and_then(|session| *session.level.lock());
+        level.map_or(Logs::Unfiltered, Logs::From)
+    }
+
+    pub fn end(&self, nonce: u128) {
+        self.0
+            .get()
+            .iter()
+            .for_each(|cache| cache.invalidate(&nonce));
+    }
+
+    pub(super) fn open(&self, nonce: u128) -> Arc<Session> {
+        self.0.get_or_init(start).get_with(nonce, Arc::default)
+    }
+}
+
+fn start() -> Cache<u128, Arc<Session>, ahash::RandomState> {
+    let cache = Cache::builder()
+        .max_capacity(MAX_SESSIONS)
+        .eviction_policy(EvictionPolicy::lru())
+        .time_to_idle(MAX_IDLE)
+        .eviction_listener(|_, session: Arc<Session>, _| {
+            session.subscriptions.lock().clear();
+            session.mailbox.close();
+        })
+        .build_with_hasher(ahash::RandomState::new());
+    let swept = cache.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(SWEEP).await;
+            swept.run_pending_tasks();
+        }
+    });
+    cache
+}
+
+const MAX_SESSIONS: u64 = 100_000;
+/// Without a call, or an open stream.
+const MAX_IDLE: Duration = Duration::from_secs(30 * 60);
+const SWEEP: Duration = Duration::from_secs(60);

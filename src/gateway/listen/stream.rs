@@ -1,0 +1,166 @@
+//! A stream that lasts until its client leaves, loses its access, or weir drains.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use compact_str::CompactString;
+use http::StatusCode;
+use tokio::time::Instant;
+
+use super::mailbox::{Mail, Mailbox, Reader};
+use crate::catalog::{Catalog, Subscription, Viewer};
+use crate::gateway::Gateway;
+use crate::gateway::admission::Entry;
+use crate::gateway::client::{Client, Interrupt};
+use crate::gateway::downstream::{Downstream, Part};
+use crate::wire::capabilities::Capabilities;
+use crate::wire::envelope::SUBSCRIPTION_KEY;
+use crate::wire::method::Kind;
+use crate::wire::rope::Rope;
+use crate::wire::{json, reply, sse};
+
+pub struct Stream {
+    reader: Reader,
+    capabilities: Capabilities,
+    form: Form,
+}
+
+pub(super) enum Form {
+    /// With the session's nonce.
+    Session(u128),
+    Subscription {
+        /// Of the request, as JSON text.
+        id: CompactString,
+        kinds: Vec<Kind>,
+        /// The filter to acknowledge, as JSON text.
+        honoured: String,
+        _subscriptions: Vec<Subscription>,
+    },
+}
+
+impl Stream {
+    pub(super) fn new(mailbox: Arc<Mailbox>, capabilities: Capabilities, form: Form) -> Self {
+        Self {
+            reader: Reader::new(mailbox),
+            capabilities,
+            form,
+        }
+    }
+
+    pub async fn run<D: Downstream>(
+        mut self,
+        gateway: &Gateway,
+        entry: Entry<'_>,
+        client: &mut Client<'_, D>,
+    ) {
+        match &self.form {
+            Form::Session(_) => client.open_events(sse::HEARTBEAT),
+            Form::Subscription { honoured, .. } => {
+                let params = format!(r#"{{"notifications":{honoured}}}"#);
+                let ack = self.notification("subscriptions/acknowledged", Some(params));
+                client.send(ack, Part::AsideEnd);
+            }
+        }
+        let mut changes = gateway.snapshot().catalog.changes();
+        while let Some(charged) = self.deliver(gateway, entry, client) {
+            if client.flush(|_| {}).await.is_err() {
+                return;
+            }
+            drop(charged);
+            let news = gateway.draining.run_until_cancelled(async {
+                tokio::select! {
+                    _ = changes.changed() => {}
+                    _ = self.reader.posted.changed() => {}
+                }
+            });
+            match client.watch(Instant::now() + TICK, pin!(news)).await {
+                Ok(Some(())) | Err(Interrupt::Deadline) => {}
+                Ok(None) => break,
+                Err(Interrupt::Left | Interrupt::Cancelled) => return,
+            }
+        }
+        match &self.form {
+            Form::Session(_) => client.end(),
+            Form::Subscription { id, .. } => {
+                let members =
+                    format!(r#""resultType":"complete","_meta":{{"{SUBSCRIPTION_KEY}":{id}}}"#);
+                client.respond(StatusCode::OK, reply::result(id, |out| out.push(members)));
+            }
+        }
+    }
+
+    /// Queues what is new, and returns what is charged for it. `None` if the stream is to end.
+    fn deliver<D: Downstream>(
+        &mut self,
+        gateway: &Gateway,
+        entry: Entry<'_>,
+        client: &mut Client<'_, D>,
+    ) -> Option<Mail> {
+        let snapshot = gateway.snapshot();
+        let admitted = entry.admit(&snapshot).ok()?;
+        let viewer = Viewer {
+            capabilities: self.capabilities,
+            ..admitted.viewer()
+        };
+        let mut mail = self.reader.take(snapshot.catalog.outline(viewer))?;
+        match &self.form {
+            Form::Session(nonce) => drop(gateway.sessions.get(*nonce)),
+            Form::Subscription { kinds, .. } => {
+                mail.changed_lists.retain(|kind| kinds.contains(kind))
+            }
+        }
+
+        let changes = (mail.changed_lists.iter())
+            .map(|kind| self.notification(&format!("{}/list_changed", kind.list_key()), None));
+        let updates = (mail.updates.iter())
+            .filter_map(|((upstream, uri), params)| {
+                update(&snapshot.catalog, viewer, upstream, uri, params)
+            })
+            .map(|params| self.notification("resources/updated", Some(params)));
+        let messages = mail
+            .messages
+            .iter_mut()
+            .map(|(message, _)| std::mem::take(message));
+        for message in changes.chain(updates).chain(messages) {
+            client.send(message, Part::AsideEnd);
+        }
+        Some(mail)
+    }
+
+    fn notification(&self, name: &str, mut params: Option<String>) -> Rope {
+        if let Form::Subscription { id, .. } = &self.form {
+            let old = params.unwrap_or_default();
+            let meta = json::get(&old, &["_meta"]).unwrap_or_default();
+            let meta = json::with(meta, &[(SUBSCRIPTION_KEY, Some(id))]);
+            params = Some(json::with(&old, &[("_meta", Some(&meta))]));
+        }
+        reply::request(None, &format!("notifications/{name}"), params.as_deref())
+    }
+}
+
+/// The `params` of an update as the viewer is to see them, if it may read the resource.
+fn update(
+    catalog: &Catalog,
+    viewer: Viewer<'_>,
+    upstream: &str,
+    uri: &str,
+    params: &str,
+) -> Option<String> {
+    let source =
+        (catalog.source(upstream)).filter(|source| source.permits_uri(uri, viewer.caller))?;
+    let uri = match (&source.namespace, viewer.only) {
+        (Some(namespace), None) => namespace.apply(&json::quote(uri)),
+        _ => json::quote(uri),
+    };
+    let meta =
+        json::get(params, &["_meta"]).map(|meta| json::with(meta, &[(SUBSCRIPTION_KEY, None)]));
+    let meta = meta.filter(|meta| meta != "{}");
+    Some(json::with(
+        params,
+        &[("uri", Some(&uri)), ("_meta", meta.as_deref())],
+    ))
+}
+
+/// Looking now and then keeps the session, and the lists for its capabilities, from expiring.
+const TICK: Duration = Duration::from_secs(60);

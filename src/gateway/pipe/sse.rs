@@ -1,0 +1,106 @@
+//! The HTTP+SSE transport of 2024-11-05. `GET /sse` opens a stream, whose first event names the
+//! path to which its client posts.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::StatusCode;
+use parking_lot::Mutex;
+
+use super::{Duplex, Origin, Outlet, Pass};
+use crate::auth::Caller;
+use crate::gateway::Gateway;
+use crate::gateway::admission::{Admitted, Entry};
+use crate::gateway::client::Client;
+use crate::gateway::downstream::{Downstream, Part};
+use crate::gateway::refusal::Refusal;
+
+/// The open streams, by their sessions' nonces.
+#[derive(Default)]
+pub struct Streams(Mutex<HashMap<u128, Arc<Duplex>>>);
+
+impl Streams {
+    pub async fn post(&self, stream: u128, caller: &Caller, body: Bytes) -> Result<(), Refusal> {
+        let duplex = self.0.lock().get(&stream).cloned();
+        let gone = || {
+            Refusal::http(
+                StatusCode::NOT_FOUND,
+                "This stream has ended; open /sse again",
+            )
+        };
+        let duplex = duplex
+            .filter(|duplex| duplex.caller() == caller.id)
+            .ok_or_else(gone)?;
+        duplex.take(body).await
+    }
+}
+
+pub struct Stream {
+    gateway: Arc<Gateway>,
+    duplex: Arc<Duplex>,
+    outlet: Outlet,
+}
+
+impl Stream {
+    pub fn open(gateway: &Arc<Gateway>, admitted: &Admitted<'_>) -> Result<Self, Refusal> {
+        let pass = Pass::new(admitted.caller, admitted.only, Origin::Sse, true);
+        let (duplex, outlet) = Duplex::new(gateway, pass)?;
+        let duplex = Arc::new(duplex);
+        gateway
+            .streams
+            .0
+            .lock()
+            .insert(duplex.nonce, duplex.clone());
+        Ok(Self {
+            gateway: gateway.clone(),
+            duplex,
+            outlet,
+        })
+    }
+
+    pub async fn run<D: Downstream>(mut self, entry: Entry<'_>, client: &mut Client<'_, D>) {
+        let (gateway, duplex) = (&self.gateway, &self.duplex);
+        client.open_events(&format!(
+            "event: endpoint\ndata: /messages/{:032x}\n\n",
+            duplex.nonce
+        ));
+        let mut ending = pin!(async {
+            gateway
+                .draining
+                .run_until_cancelled(revoked(gateway, entry))
+                .await;
+            duplex.settled().await;
+        });
+        let mut parcel = None;
+        while client.flush(|_| {}).await.is_ok() {
+            drop(parcel.take());
+            let next = async {
+                tokio::select! {
+                    parcel = self.outlet.next() => parcel,
+                    () = &mut ending => None,
+                }
+            };
+            parcel = client.wait(pin!(next)).await.ok().flatten();
+            match &mut parcel {
+                Some(parcel) => parcel
+                    .messages()
+                    .for_each(|message| client.send(message, Part::AsideEnd)),
+                None => return client.end(),
+            }
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.gateway.streams.0.lock().remove(&self.duplex.nonce);
+    }
+}
+
+/// Ready once a reload has taken the client's token or its upstream away.
+async fn revoked(gateway: &Gateway, entry: Entry<'_>) {
+    let mut changes = gateway.snapshot().catalog.changes();
+    while entry.admit(&gateway.snapshot()).is_ok() && changes.changed().await.is_ok() {}
+}

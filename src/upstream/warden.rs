@@ -1,0 +1,63 @@
+//! A process group that cannot outlive weir, even if weir is killed.
+//!
+//! Its leader is the warden: this program, doing nothing but wait for the end of a pipe from weir.
+//! Until weir reaps it, it also keeps the group's id from being used again.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+
+/// The hidden subcommand that must call [`run_warden`].
+pub const WARDEN_COMMAND: &str = "warden";
+
+pub fn run_warden() {
+    // Signals to the group are meant for the others in it.
+    let _ = SigSet::all().thread_block();
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    // Run by hand, it finds no group of its own id.
+    let _ = killpg(Pid::this(), Signal::SIGKILL);
+}
+
+pub struct Group {
+    warden: Child,
+    id: Pid,
+}
+
+impl Group {
+    pub fn new() -> io::Result<Self> {
+        let program = match cfg!(target_os = "linux") {
+            // It still works after an upgrade has replaced the file.
+            true => PathBuf::from("/proc/self/exe"),
+            false => std::env::current_exe()?,
+        };
+        let warden = (Command::new(program).arg0("weir").arg(WARDEN_COMMAND))
+            .env_clear()
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let id = warden.id().ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self {
+            warden,
+            id: Pid::from_raw(id.cast_signed()),
+        })
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        command.process_group(self.id.as_raw()).spawn()
+    }
+
+    pub fn terminate(&self) {
+        let _ = killpg(self.id, Signal::SIGTERM);
+    }
+
+    pub async fn kill(mut self) {
+        let _ = killpg(self.id, Signal::SIGKILL);
+        let _ = self.warden.wait().await;
+    }
+}

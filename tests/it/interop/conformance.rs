@@ -1,0 +1,94 @@
+//! The official conformance suite, through weir to the reference server.
+
+use std::collections::BTreeSet;
+use std::process::Stdio;
+use std::time::Duration;
+
+use super::programs::{installed, node};
+use super::server::Server;
+use crate::support::{LEGACY, MODERN, Weir};
+
+#[tokio::test]
+async fn every_scored_scenario_passes_on_both_endpoints() {
+    let server = Server::reference().await;
+    let weir = Weir::start(&(server.config("a") + "prefix = ''\nsampling = true")).await;
+    for path in ["/mcp", "/mcp/a"] {
+        assert_eq!(
+            run(&weir.url(path), LEGACY[0]).await,
+            (30, BTreeSet::new()),
+            "{path}"
+        );
+        assert_eq!(
+            run(&weir.url(path), MODERN).await,
+            (37, BTreeSet::new()),
+            "{path}"
+        );
+    }
+}
+
+/// The fixtures of these scenarios can ask for input only in the suite's own era, so the server
+/// fails them before a proxy sees a question. `docs/compatibility.md` lists them.
+#[tokio::test]
+async fn across_eras_only_what_the_server_cannot_do_fails() {
+    let server = Server::reference().await;
+    let legacy = [
+        "elicitation-sep1034-defaults",
+        "elicitation-sep1330-enums",
+        "tools-call-elicitation",
+        "tools-call-sampling",
+    ];
+    let modern = [
+        "basic-elicitation",
+        "basic-list-roots",
+        "basic-sampling",
+        "capability-check",
+        "multi-round",
+        "multiple-input-requests",
+        "non-tool-request",
+        "request-state",
+        "result-type",
+        "tampered-state",
+    ];
+    for (revision, lifecycle, passing, failing) in [
+        (LEGACY[0], "discover", 26, legacy.map(String::from).into()),
+        (
+            MODERN,
+            "initialize",
+            27,
+            modern
+                .map(|name| format!("input-required-result-{name}"))
+                .into(),
+        ),
+    ] {
+        let config = format!("lifecycle = '{lifecycle}'\nsampling = true");
+        let weir = Weir::start(&(server.config("a") + &config)).await;
+        assert_eq!(run(&weir.url("/mcp/a"), revision).await, (passing, failing));
+    }
+}
+
+/// How many scored scenarios passed, and which failed.
+async fn run(url: &str, revision: &str) -> (usize, BTreeSet<String>) {
+    let mut command = node();
+    command
+        .arg(installed("node/dist/conformance.js"))
+        .stderr(Stdio::inherit());
+    command.args(["server", "--url", url, "--requirements", revision]);
+    let output = tokio::time::timeout(Duration::from_secs(300), command.output()).await;
+    let output = output.expect("the suite hung").unwrap();
+    let report = String::from_utf8(output.stdout).unwrap();
+    let summary = report.split_once("=== SUMMARY ===").expect(&report).1;
+    println!("{summary}");
+
+    let (all, unscored) = summary.split_once("Not scored").unwrap();
+    let scored = |mark| {
+        let names = all
+            .lines()
+            .filter_map(move |line| Some(line.strip_prefix(mark)?.split_once(':')?.0));
+        names
+            .filter(|name| !unscored.contains(&format!(" {name} (")))
+            .map(String::from)
+    };
+    let failed: BTreeSet<_> = scored("✗ ").collect();
+    assert_eq!(output.status.success(), failed.is_empty());
+    (scored("✓ ").count(), failed)
+}
