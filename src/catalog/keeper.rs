@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
@@ -82,15 +81,18 @@ impl Keeper {
         if timeout_at(until(tick), wanted.notified()).await.is_err() {
             return self.due.is_some_and(|due| due <= Instant::now());
         }
-        while !self.wishes.is_outdated.load(Relaxed) {
-            if timeout_at(until(self.earliest), wanted.notified())
-                .await
-                .is_err()
-            {
-                return true;
+        let mut at = until(self.earliest);
+        if self.wishes.is_outdated.load(Relaxed) {
+            at = until(Instant::now() + BURST);
+        }
+        while !self.wishes.is_urgent.load(Relaxed) {
+            if self.wishes.is_outdated.swap(false, Relaxed) {
+                at = at.min(Instant::now() + BURST);
+            }
+            if timeout_at(at, wanted.notified()).await.is_err() {
+                break;
             }
         }
-        sleep_until(until(Instant::now() + BURST)).await;
         true
     }
 
@@ -110,9 +112,12 @@ impl Keeper {
 
     async fn refresh(&mut self, source: &Arc<Source>, shelf: &Shelf) {
         // What was asked for until now is about to be fetched.
-        self.wishes.wanted.notified().now_or_never();
-        self.wishes.is_outdated.store(false, Relaxed);
+        self.wishes.clear();
         let outcome = self.discover(source, shelf).await;
+        // A child that dies at its start is no reason to start it again at once.
+        if outcome.is_err() {
+            self.wishes.clear();
+        }
         let now = Instant::now();
         self.earliest = now + MIN_PERIOD;
         self.due = match &outcome {

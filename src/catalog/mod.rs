@@ -58,14 +58,26 @@ impl Catalog {
                 let kept = old.filter(|old| {
                     *old.upstream.link() == config.link && old.upstream.fault().is_none()
                 });
+                // What was listed in one caller's session is not for the callers that join it.
+                let is_private = kept.is_some_and(|kept| {
+                    kept.upstream
+                        .lists_for()
+                        .is_some_and(|id| Some(id) != only_caller)
+                });
                 let upstream = match kept {
-                    Some(kept) if kept.config == *config => return kept.clone(),
+                    Some(kept) if kept.config == *config && !is_private => return kept.clone(),
                     Some(kept) => kept.upstream.clone(),
                     None => Arc::new(Upstream::new(config, &network, &shared.budgets)),
                 };
-                Source::start(config, upstream, old.map(|old| &**old), &shared)
+                upstream.list_in(Source::sole_scope(config, only_caller));
+                Source::start(
+                    config,
+                    upstream,
+                    old.map(|old| &**old),
+                    !is_private,
+                    &shared,
+                )
             })
-            .inspect(|source| source.attach(only_caller))
             .collect();
 
         let weights = |share: fn(&Upstream) -> &Arc<Share>| -> Vec<_> {

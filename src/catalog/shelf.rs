@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::{ArcSwapOption, Guard};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
@@ -39,6 +40,16 @@ pub struct Wishes {
     pub wanted: Notify,
     /// The server has said that a list changed.
     pub is_outdated: AtomicBool,
+    /// A call waits for the discovery.
+    pub is_urgent: AtomicBool,
+}
+
+impl Wishes {
+    pub fn clear(&self) {
+        self.wanted.notified().now_or_never();
+        self.is_outdated.store(false, Relaxed);
+        self.is_urgent.store(false, Relaxed);
+    }
 }
 
 pub struct Listing {
@@ -102,7 +113,8 @@ impl Shelf {
         let is_new = |listing: &Arc<Listing>| listing.fetched_at >= now;
         loop {
             let published = pin!(self.published.notified());
-            self.outdate();
+            self.wishes.is_urgent.store(true, Relaxed);
+            self.refresh();
             published.await;
             if self.failure().is_some() || self.listing().as_ref().is_some_and(is_new) {
                 return;
@@ -115,10 +127,12 @@ impl Shelf {
         self.wishes.wanted.notify_one();
     }
 
-    /// Like [`Shelf::refresh`], but sooner.
+    /// Like [`Shelf::refresh`], but sooner. After a failure a retry is due anyway.
     pub fn outdate(&self) {
-        self.wishes.is_outdated.store(true, Relaxed);
-        self.refresh();
+        if self.failure().is_none() {
+            self.wishes.is_outdated.store(true, Relaxed);
+            self.refresh();
+        }
     }
 
     pub fn refresh_if_stale(&self, now: Instant) {

@@ -42,9 +42,11 @@ impl Source {
         config: &Arc<config::Upstream>,
         upstream: Arc<Upstream>,
         old: Option<&Self>,
+        keeps_listing: bool,
         shared: &Arc<Shared>,
     ) -> Arc<Self> {
         let listing = old
+            .filter(|_| keeps_listing)
             .filter(|old| Arc::ptr_eq(&old.upstream, &upstream) && old.lists_alike(config))
             .and_then(|old| old.base.listing().clone());
         let topics = old.map_or_else(|| Topics::new(&upstream), |old| old.topics.clone());
@@ -60,18 +62,22 @@ impl Source {
             started_at: Instant::now(),
             log: Throttle::default(),
         });
+        source.upstream.report_to(Arc::downgrade(&source) as _);
         source.keep(&source.base);
         source
     }
 
-    /// `only_caller` is the caller's id, if the config has just one.
-    pub(super) fn attach(self: &Arc<Self>, only_caller: Option<u128>) {
-        let sole = match self.config.link.isolation {
+    /// The only scope that calls will have, if there is one. `only_caller` is the caller's id, if
+    /// the config has just one.
+    pub(super) fn sole_scope(
+        config: &config::Upstream,
+        only_caller: Option<u128>,
+    ) -> Option<Scope> {
+        match config.link.isolation {
             Isolation::Shared => Some(Scope::Everyone),
             Isolation::Caller => only_caller.map(Scope::Caller),
             Isolation::Session => None,
-        };
-        self.upstream.report_to(Arc::downgrade(self) as _, sole);
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -202,6 +208,10 @@ impl Observer for Source {
             .lock()
             .iter()
             .for_each(|shelf| shelf.outdate());
+    }
+
+    fn resources_doubted(&self, party: Party) {
+        self.topics.doubt(party);
     }
 
     fn resource_updated(&self, party: Party, params: &str) {

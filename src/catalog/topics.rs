@@ -36,6 +36,14 @@ struct Topic {
     outcome: watch::Sender<Option<Result<(), Unsubscribed>>>,
 }
 
+impl Topic {
+    /// Nobody knows what happened to the resource meanwhile.
+    fn doubt(&self, upstream: &Arc<str>, uri: &str) {
+        (self.subscribers.values())
+            .for_each(|(subscriber, _)| subscriber.updated(upstream, uri, "{}"));
+    }
+}
+
 #[derive(Clone)]
 pub enum Unsubscribed {
     /// With the server's error code.
@@ -89,6 +97,17 @@ impl Topics {
             for (subscriber, _) in topic.subscribers.values() {
                 subscriber.updated(&self.name, &uri, params);
             }
+        }
+    }
+
+    pub(super) fn doubt(&self, party: Party) {
+        let groups = self.groups.lock();
+        for (uri, topic) in groups
+            .get(&party)
+            .into_iter()
+            .flat_map(|group| &group.topics)
+        {
+            topic.doubt(&self.name, uri);
         }
     }
 
@@ -193,8 +212,12 @@ impl Worker {
             let outcome = outcome.unwrap_or_else(late);
             self.settle(&wanted, &outcome, has_gap)?;
             has_gap = outcome.is_err();
+            // A new subscriber leaves when it is refused. One from before a gap is still there.
+            let is_refused = outcome.is_ok_and(|refused| !refused.is_empty());
+            let retry = async { sleep_until(backoff.attempt(Instant::now())).await };
             tokio::select! {
                 () = self.changed.notified() => continue,
+                () = retry, if is_refused => continue,
                 () = feed.lost(), if !has_gap => has_gap = true,
                 () = std::future::ready(()), if has_gap => {}
             }
@@ -229,11 +252,10 @@ impl Worker {
                 (Ok(_), Some(code)) => Err(Unsubscribed::Refused(*code)),
                 (Ok(_), None) => Ok(()),
             };
-            // Nobody knows what happened to the resource meanwhile.
-            if had_gap && outcome.is_ok() && topic.outcome.borrow().is_some() {
-                for (subscriber, _) in topic.subscribers.values() {
-                    subscriber.updated(&topics.name, uri, "{}");
-                }
+            let was_deaf =
+                (topic.outcome.borrow().as_ref()).is_some_and(|last| had_gap || last.is_err());
+            if was_deaf && outcome.is_ok() {
+                topic.doubt(&topics.name, uri);
             }
             topic.outcome.send_replace(Some(outcome));
         }

@@ -149,10 +149,8 @@ fn brief<D: Downstream>(
     // A legacy client does not cancel by leaving. A modern server would take the loss of its
     // stream for that, and a session with a side stream must know whose call is running.
     client.may_leave = is_legacy && !D::IS_PIPE && (era == Era::Modern || call.is_overheard());
-    match era {
-        Era::Modern => flight.watch = Watch::new(request, flight.source),
-        Era::Legacy => call.level = flight.logs.level(),
-    }
+    flight.watch = Watch::new(request, flight.source, era);
+    call.level = flight.logs.level().filter(|_| era == Era::Legacy);
     if call.is_overheard()
         || (era == Era::Legacy && call.party.declared.has_any(Capabilities::INPUT))
     {

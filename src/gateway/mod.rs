@@ -192,7 +192,7 @@ impl Gateway {
         };
         let (Some(id), Some(method)) = (envelope.id, envelope.method) else {
             admitted.check_session()?;
-            Box::pin(notice::take(self, &snapshot, &admitted, &envelope)).await;
+            Box::pin(notice::take(self, &snapshot, &admitted, (&body, &envelope))).await;
             client.respond_empty(StatusCode::ACCEPTED);
             return Ok(Next::Done);
         };

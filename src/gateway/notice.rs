@@ -1,10 +1,12 @@
 //! What a client sends that gets no answer: notifications, responses, and the end of its session.
 
-use super::Gateway;
+use bytes::Bytes;
+
 use super::admission::Admitted;
 use super::peer::Peer;
 use super::refusal::Refusal;
 use super::snapshot::Snapshot;
+use super::{Gateway, body};
 use crate::upstream::Scope;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::envelope::Envelope;
@@ -14,13 +16,13 @@ pub async fn take(
     gateway: &Gateway,
     snapshot: &Snapshot,
     admitted: &Admitted<'_>,
-    envelope: &Envelope<'_>,
+    (body, envelope): (&Bytes, &Envelope<'_>),
 ) {
     let peer = Peer::legacy(admitted);
     let Some(method) = envelope.method else {
         return gateway
             .answers
-            .take(&snapshot.sealer, peer.caller, envelope)
+            .take(&snapshot.sealer, peer.caller, (body, envelope))
             .await;
     };
     let method = json::string(method).unwrap_or_default();
@@ -40,7 +42,8 @@ pub async fn take(
                 }
             }
         }
-        Some(name) if is_foreign(name) => {
+        // It may wait in a queue, where no budget counts it.
+        Some(name) if is_foreign(name) && body.len() <= body::FREE => {
             if let Some(source) = peer.open_upstream() {
                 source
                     .upstream

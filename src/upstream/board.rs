@@ -18,7 +18,7 @@ use super::endpoint::Endpoint;
 use super::line::{Hub, Postbox, Receipt};
 use super::session::{Party, Scope};
 use crate::limits::budget::Hold;
-use crate::wire::envelope::SUBSCRIPTION_KEY;
+use crate::wire::envelope::{RELATED_TASK_KEY, SUBSCRIPTION_KEY};
 use crate::wire::failure::Failure;
 use crate::wire::json;
 use crate::wire::reply::{self, code};
@@ -157,6 +157,14 @@ impl Board {
         }
     }
 
+    /// After a time in which an update of a resource could have been missed.
+    pub fn doubt_resources(&self) {
+        self.hub
+            .observer()
+            .iter()
+            .for_each(|observer| observer.resources_doubted(self.party));
+    }
+
     pub fn hear(&self) {
         self.state.lock().heard += 1;
     }
@@ -214,7 +222,14 @@ impl Board {
             }
             (Kind::Sequel, None) if self.end_subscription(params) => true,
             // Progress that names no call in flight is of one that has ended.
-            _ if named.is_some() => false,
+            _ if named.is_some() => (named.and_then(number).and_then(|id| self.recipient(id)))
+                .is_some_and(|recipient| recipient.offer(&asker, summary, message)),
+            // A task outlives its call, so the calls in flight say nothing of whose it is.
+            _ if self.party.scope == Scope::Everyone
+                && json::get(params, &["_meta", RELATED_TASK_KEY]).is_some() =>
+            {
+                false
+            }
             _ => match self.cause(kind) {
                 Some((Some(id), _)) if self.is_channel() => self.deliver(id, Ok(letter)),
                 Some((_, recipient)) => recipient.offer(&asker, summary, message),
@@ -227,14 +242,28 @@ impl Board {
     }
 
     fn respond(&self, summary: &Summary, outcome: Result<Letter, Failure>) {
-        let id = match summary.id.as_deref() {
-            // A server that cannot read a request does not know its id.
-            None | Some("null") => <[u64; 1]>::try_from(self.unanswered()).ok().map(|[id]| id),
-            Some(id) => number(id),
-        };
-        if let Some(id) = id.filter(|_| self.is_channel()) {
-            self.deliver(id, outcome);
+        match summary.id.as_deref() {
+            _ if !self.is_channel() => {}
+            // A server that cannot read a request does not know its id. Its text may be of another
+            // client's message, and other errors without an id are answers to notifications.
+            None | Some("null") => {
+                let is_unread = matches!(
+                    summary.code,
+                    Some(code::PARSE_ERROR | code::INVALID_REQUEST)
+                );
+                if let (true, [id]) = (is_unread, &self.unanswered()[..]) {
+                    self.deliver(
+                        *id,
+                        Err(Failure::protocol("could not read the request").no_outage()),
+                    );
+                }
+            }
+            Some(id) => _ = number(id).map(|id| self.deliver(id, outcome)),
         }
+    }
+
+    fn recipient(&self, id: u64) -> Option<Arc<dyn Recipient>> {
+        self.state.lock().seats.get(&id)?.recipient.clone()
     }
 
     fn deliver(&self, id: u64, outcome: Result<Letter, Failure>) -> bool {

@@ -71,6 +71,9 @@ async fn follow(board: Arc<Board>, opened: oneshot::Sender<()>) {
                 if !is_first {
                     board.doubt_lists();
                 }
+                if !is_first && last_event_id.is_none() {
+                    board.doubt_resources();
+                }
                 let mut stream = Stream::new(exchange, decoder);
                 stream.pump(&mut Intake::new(board.clone())).await;
                 (decoder, has_worked) = (stream.decoder, true);

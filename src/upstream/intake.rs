@@ -1,6 +1,5 @@
 //! Gathers the messages of a stream that is not one call's own, and hands each to its board.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +8,15 @@ use bytes::Bytes;
 use super::board::Board;
 use crate::limits::budget::{Hold, MIN_WINDOW};
 use crate::wire::answer;
-use crate::wire::failure::Failure;
+use crate::wire::failure::{self, Failure};
 use crate::wire::rope::Rope;
 use crate::wire::splice::{Kind, Malformed, Rules, Splice};
 
 pub struct Intake {
     board: Arc<Board>,
     message: Message,
+    /// The last wait for room was in vain.
+    is_starved: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +29,7 @@ struct Message {
     max_size: Option<u64>,
     hold: Hold,
     is_malformed: bool,
+    has_no_room: bool,
 }
 
 impl Intake {
@@ -35,6 +37,7 @@ impl Intake {
         Self {
             board,
             message: Message::default(),
+            is_starved: false,
         }
     }
 
@@ -43,7 +46,7 @@ impl Intake {
         self.board.hear();
         self.message.size += piece.len() as u64;
         if self.message.size > MIN_WINDOW as u64 && self.message.max_size.is_none() {
-            self.await_room().await;
+            self.message.has_no_room = !self.await_room().await;
             self.message.max_size = Some(self.board.max_size());
         }
 
@@ -52,7 +55,7 @@ impl Intake {
             || (message.splice)
                 .feed(&piece, 0..piece.len(), &rules, &mut Rope::default())
                 .is_err();
-        if message.is_too_large() {
+        if message.loss().is_some() {
             (message.text, message.hold) = Default::default();
         } else {
             message.text.push_bytes(piece);
@@ -71,11 +74,11 @@ impl Intake {
         let is_response = so_far.kind.is_some_and(Kind::is_response);
         match summary {
             Ok(None) => {}
-            Ok(Some(summary)) if !message.is_too_large() => {
-                self.board.sort(&summary, message.text, message.hold);
-            }
-            Ok(Some(summary)) if is_response => self.board.spoil(&summary, answer::too_large()),
-            Ok(Some(summary)) => self.board.asker().decline(&summary),
+            Ok(Some(summary)) => match message.loss() {
+                None => self.board.sort(&summary, message.text, message.hold),
+                Some(failure) if is_response => self.board.spoil(&summary, failure),
+                Some(_) => self.board.asker().decline(&summary),
+            },
             Err(Malformed) if is_response && so_far.id.is_some() => {
                 let failure = Failure::protocol("sent something that is not a JSON-RPC answer");
                 self.board.spoil(&so_far, failure);
@@ -90,23 +93,32 @@ impl Intake {
         self.message = Message::default();
     }
 
-    /// The stream stops only when the upstream's share is spent, and so new calls are refused too.
-    async fn await_room(&mut self) {
+    /// Waits only a moment, since every other call's messages are behind this one.
+    async fn await_room(&mut self) -> bool {
         let share = &self.board.hub.share;
         self.message.hold = Hold::default();
-        if !share.has_room(MIN_WINDOW) {
-            let mut granted = pin!(share.reserve(MIN_WINDOW));
-            // A server that weir is not reading is not hung.
-            let pulse = self.board.hub.heartbeat.min(Duration::from_secs(1)) / 2;
-            while tokio::time::timeout(pulse, &mut granted).await.is_err() {
-                self.board.hear();
-            }
-        }
+        // A server that weir is not reading must not seem hung.
+        let patience = MAX_WAIT.min(self.board.hub.heartbeat / 2);
+        self.is_starved = !share.has_room(MIN_WINDOW)
+            && (self.is_starved
+                || tokio::time::timeout(patience, share.reserve(MIN_WINDOW))
+                    .await
+                    .is_err());
+        !self.is_starved
     }
 }
 
 impl Message {
-    fn is_too_large(&self) -> bool {
-        self.max_size.is_some_and(|max_size| self.size > max_size)
+    /// Why it is not kept, if it is not.
+    fn loss(&self) -> Option<Failure> {
+        if self.has_no_room {
+            let what = "sent an answer for which weir's response budget had no room";
+            return Some(Failure::new(failure::Kind::BudgetExhausted, what));
+        }
+        (self.max_size)
+            .filter(|max_size| self.size > *max_size)
+            .map(|_| answer::too_large())
     }
 }
+
+const MAX_WAIT: Duration = Duration::from_secs(1);

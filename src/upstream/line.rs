@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OnceCell, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -13,7 +13,7 @@ use super::board::Board;
 use super::endpoint::Endpoint;
 use super::events;
 use super::exchange::{Outgoing, Request};
-use super::session::{Party, Scope};
+use super::session::{Party, Place, Scope};
 use crate::limits::budget::Share;
 use crate::telemetry::Throttle;
 use crate::wire::failure::Failure;
@@ -26,11 +26,11 @@ use crate::wire::splice::Kind;
 pub struct Line {
     pub board: Arc<Board>,
     listening: OnceCell<()>,
-    _place: Option<OwnedSemaphorePermit>,
+    _place: Option<Place>,
 }
 
 impl Line {
-    pub fn new(board: Arc<Board>, place: Option<OwnedSemaphorePermit>) -> Arc<Self> {
+    pub fn new(board: Arc<Board>, place: Option<Place>) -> Arc<Self> {
         Arc::new(Self {
             board,
             listening: OnceCell::new(),
@@ -142,6 +142,8 @@ impl Postbox {
 pub trait Observer: Send + Sync {
     fn lists_changed(&self);
 
+    fn resources_doubted(&self, party: Party);
+
     /// `params` is JSON text.
     fn resource_updated(&self, party: Party, params: &str);
 }
@@ -155,8 +157,8 @@ pub struct Hub {
     pub closing: CancellationToken,
     /// The tasks that own processes.
     pub tasks: TaskTracker,
-    observer: Mutex<Option<Weak<dyn Observer>>>,
-    sole_scope: Mutex<Option<Scope>>,
+    pub observer: Mutex<Option<Weak<dyn Observer>>>,
+    pub sole_scope: Mutex<Option<Scope>>,
 }
 
 impl Hub {
@@ -171,11 +173,6 @@ impl Hub {
             observer: Mutex::new(None),
             sole_scope: Mutex::new(None),
         }
-    }
-
-    pub fn report_to(&self, observer: Weak<dyn Observer>, sole: Option<Scope>) {
-        *self.observer.lock() = Some(observer);
-        *self.sole_scope.lock() = sole;
     }
 
     pub fn observer(&self) -> Option<Arc<dyn Observer>> {

@@ -134,10 +134,23 @@ impl Upstream {
         matches!(self.link.transport, Transport::Stdio(_))
     }
 
-    /// Who hears of changes from now on. If `sole` is the only scope that calls will have, a
-    /// channel serves lists as well: that saves a process, or a connection.
-    pub fn report_to(&self, observer: Weak<dyn Observer>, sole: Option<Scope>) {
-        self.hub.report_to(observer, sole);
+    /// Who hears of changes from now on.
+    pub fn report_to(&self, observer: Weak<dyn Observer>) {
+        *self.hub.observer.lock() = Some(observer);
+    }
+
+    /// If `sole` is the only scope that calls will have, a channel serves lists as well: that saves
+    /// a process, or a connection.
+    pub fn list_in(&self, sole: Option<Scope>) {
+        *self.hub.sole_scope.lock() = sole;
+    }
+
+    /// The caller in whose session it lists, if it does so in one's.
+    pub fn lists_for(&self) -> Option<u128> {
+        match self.hub.listing_scope(self.has_channels()) {
+            Scope::Caller(id) => Some(id),
+            _ => None,
+        }
     }
 
     /// Sends a notification in the party's session, if it has one.

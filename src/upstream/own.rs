@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Upstream;
 use super::call::{Call, Hop, Reply, mint_id};
 use super::exchange::{Event, Request};
-use super::session::{Party, Session};
+use super::session::{Party, Scope, Session};
 use crate::wire::answer::{Decoder, Format};
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::{Failure, Kind, Stage};
@@ -44,12 +44,16 @@ impl Upstream {
         listed.await.map_err(|failure| failure.at(Stage::List))
     }
 
-    /// Others may share the session, so its level only ever goes down. weir filters for each.
+    /// A session that others may share is asked for everything, and weir filters for each.
     pub(super) async fn lower_level(&self, session: &Arc<Session>, level: Level) {
         let Some(current) = &session.level else {
             return;
         };
-        let mut current = current.lock().await;
+        let is_own = matches!(session.board().party.scope, Scope::Client(_));
+        let (level, mut current) = (
+            if is_own { level } else { Level::LEAST },
+            current.lock().await,
+        );
         if current.is_none_or(|current| level < current) {
             let members = format!(r#""level":"{}""#, level.as_str());
             let asked = Own::within(self, session)

@@ -17,6 +17,7 @@ use super::handshake::Greeting;
 use super::line::Line;
 use crate::config::{Link, Transport};
 use crate::limits::backoff::Backoff;
+use crate::limits::quota::Quota;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::Failure;
 use crate::wire::level::Level;
@@ -68,12 +69,17 @@ impl Session {
 
 type Key = (Party, Era);
 
+/// Held for as long as a session lasts.
+pub type Place = [Option<OwnedSemaphorePermit>; 2];
+
 pub struct Sessions {
     /// These do not expire, and need no cache: that is too large to make for each of a thousand
     /// upstreams that nobody calls.
     lasting: Mutex<Vec<(Key, Arc<Slot>)>>,
     others: OnceLock<Cache<Key, Arc<Slot>, ahash::RandomState>>,
     places: Arc<Semaphore>,
+    /// One caller could else fill every place, by declaring one set of capabilities after another.
+    children: Quota<Scope>,
     max_count: u32,
     idle_timeout: Duration,
     are_processes: bool,
@@ -88,6 +94,7 @@ impl Sessions {
             lasting: Mutex::default(),
             others: OnceLock::new(),
             places: Arc::new(Semaphore::new(max_count as usize)),
+            children: Quota::new(MAX_CHILDREN_OF_SCOPE),
             max_count,
             idle_timeout: link.session_timeout,
             are_processes,
@@ -127,12 +134,19 @@ impl Sessions {
     }
 
     /// Leave to open one more. weir's own sessions are few, and need none.
-    pub async fn place(&self, party: Party) -> Result<Option<OwnedSemaphorePermit>, Failure> {
+    pub async fn place(&self, party: Party) -> Result<Option<Place>, Failure> {
         if party.scope == Scope::Catalog {
             return Ok(None);
         }
+        let crowded = || {
+            Failure::unavailable("runs for 8 other sets of client capabilities already").no_outage()
+        };
+        let of_scope = self
+            .are_processes
+            .then(|| self.children.take(party.scope, 1).ok_or_else(crowded));
+        let of_scope = of_scope.transpose()?;
         match timeout(PLACE_WAIT, self.places.clone().acquire_owned()).await {
-            Ok(place) => Ok(place.ok()),
+            Ok(place) => Ok(Some([place.ok(), of_scope])),
             Err(_) => Err(
                 Failure::unavailable("has as many sessions as its max_sessions allows").no_outage(),
             ),
@@ -232,6 +246,7 @@ impl Launches {
     }
 }
 
+const MAX_CHILDREN_OF_SCOPE: usize = 8;
 const SPARE_SLOTS: u64 = 10_000;
 /// Long enough for a session that has just ended to give its place back.
 const PLACE_WAIT: Duration = Duration::from_millis(250);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::process::{Child, Command};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::ReaderStream;
 
@@ -19,7 +19,7 @@ use super::channel;
 use super::endpoint::Endpoint;
 use super::intake::Intake;
 use super::line::{Hub, Postbox};
-use super::session::Party;
+use super::session::{Party, Place};
 use super::warden::Group;
 use crate::config::Program;
 use crate::wire::failure::{Failure, Stage};
@@ -32,7 +32,7 @@ pub fn launch(
     party: Party,
     endpoint: &Arc<Endpoint>,
     program: &Program,
-    place: Option<OwnedSemaphorePermit>,
+    place: Option<Place>,
 ) -> Result<Arc<Board>, Failure> {
     let mut command = Command::new(&program.command);
     (command.args(&program.args).current_dir(&program.cwd))
@@ -70,7 +70,7 @@ struct Process {
     group: Group,
     board: Arc<Board>,
     secrets: Secrets,
-    _place: Option<OwnedSemaphorePermit>,
+    _place: Option<Place>,
 }
 
 impl Process {

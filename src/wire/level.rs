@@ -7,6 +7,8 @@ use super::json;
 pub struct Level(u8);
 
 impl Level {
+    pub const LEAST: Self = Self(0);
+
     /// From JSON text.
     pub fn parse(value: &str) -> Option<Self> {
         let name = json::string(value)?;

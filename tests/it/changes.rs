@@ -166,6 +166,31 @@ async fn a_lost_subscription_is_made_again_and_its_client_told_to_look() {
 }
 
 #[tokio::test]
+async fn a_gap_in_a_legacy_servers_stream_and_a_refused_renewal_end_in_an_update() {
+    let (rig, _lists) = reporting(Era::Legacy, "").await;
+    let (client, uri) = (rig.client.at("/mcp/a"), json!({"uri": "memo:insights"}));
+    let (mut stream, side) = tokio::join!(
+        client.listen(&["memo:insights"]),
+        rig.upstream.side_stream()
+    );
+    drop(side);
+    let side = rig.upstream.side_stream().await;
+    assert_eq!(next_params(&mut stream, Era::Modern).await, uri);
+
+    rig.upstream
+        .edit(|script| script.held.push("resources/subscribe"));
+    drop(side);
+    rig.upstream.held().await.status(404);
+    let _side = rig.upstream.side_stream().await;
+    (rig.upstream.held().await).error(
+        200,
+        json!({"code": RESOURCE_NOT_FOUND, "message": "not yet"}),
+    );
+    rig.upstream.held().await.result(json!({}));
+    assert_eq!(next_params(&mut stream, Era::Modern).await, uri);
+}
+
+#[tokio::test]
 async fn a_hidden_resource_cannot_be_subscribed_to() {
     let rig = Rig::scripted(Script::legacy(), "expose_resources = ['memo:*']").await;
     let (shown, hidden) = ("mcp://a/memo:insights", "mcp://a/file:///users/x");

@@ -149,6 +149,43 @@ async fn a_request_reaches_a_client_only_if_no_other_could_have_caused_it() {
 }
 
 #[tokio::test]
+async fn unread_answers_that_fill_the_budget_cost_only_large_answers() {
+    let (server, _weir, client) = start(Transport::Stdio, "[budget]\nbytes = '4MiB'").await;
+    let mut calls = Vec::new();
+    for _ in 0..3 {
+        calls.push((client.call("a__hold").start(), server.held().await));
+    }
+    for ((_, (line, call)), size) in calls.iter().zip([9 * MIB, 9 * MIB, 1]) {
+        line.say(call, &"x".repeat(size));
+    }
+    let [unread, lost, small] = calls.try_into().ok().unwrap();
+    assert_eq!(small.0.answer().await.said(), "x");
+    assert_eq!(
+        lost.0.answer().await.failure("response_budget_exhausted")["retryable"],
+        false
+    );
+    assert_eq!(unread.0.answer().await.said().len(), 9 * MIB);
+}
+
+#[tokio::test]
+async fn what_may_be_another_callers_does_not_reach_a_call_on_a_shared_session() {
+    let (server, _weir, client) = start(Transport::Stdio, "isolation = 'shared'").await;
+    let client = client
+        .declaring(json!({"elicitation": {}}))
+        .speaking(Era::Legacy)
+        .await;
+    let pending = client.call("a__hold").start();
+    let (line, call) = server.held().await;
+    let of_task = json!({"_meta": {"io.modelcontextprotocol/related-task": {"taskId": "t"}}});
+    line.send(request("q", "elicitation/create", of_task));
+    line.send(json!({"jsonrpc": "2.0", "id": null, "error": {"code": METHOD_NOT_FOUND, "message": "theirs"}}));
+    assert!(line.first(|message| message["id"] == "q").await["error"].is_object());
+    line.say(&call, "done");
+    let answer = pending.answer().await;
+    assert_eq!((answer.messages().len(), answer.said()), (1, "done".into()));
+}
+
+#[tokio::test]
 async fn the_upstreams_token_opens_a_connection() {
     for transport in [Transport::WebSocket, Transport::Sse] {
         let server = Channels::start(transport, Era::Legacy).await;

@@ -56,6 +56,14 @@ async fn an_upstream_needs_one_usable_address() {
         ("url = 'http://mcp.weir.test:PORT/mcp' #!", "allow_http"),
         ("url = 'ftp://127.0.0.1:PORT/mcp' #!", "url"),
         ("url = '127.0.0.1:PORT/mcp' #!", "url"),
+        ("url = 'URL'\ncommand = 'npx' #!", "command"),
+        ("command = 'npx -y server' #!", "args"),
+        ("command = 'npx'\nheaders = {} #!", "headers"),
+        (
+            "transport = 'sse'\nurl = 'ws://127.0.0.1:PORT/' #!",
+            "WebSocket",
+        ),
+        ("socket_path = '@' #!", "socket_path"),
     ] {
         assert_blames(&format!("[[upstream]]\nname = 'a'\n{keys}"), word).await;
     }

@@ -182,6 +182,32 @@ async fn a_program_that_failed_at_first_returns_to_the_lists_by_itself() {
     assert_eq!(Client::new(&weir).tools().await, ["a__echo", "a__hold"]);
 }
 
+#[tokio::test]
+async fn a_program_that_dies_at_its_start_is_not_started_in_a_loop() {
+    let config = "[[upstream]]\nname = 'a'\ncommand = '/bin/sh'\nargs = ['-c', 'date +%s%3N >> starts']\nlifecycle = 'initialize'";
+    let weir = Weir::start(config).await;
+    let starts = || std::fs::read_to_string(weir.setup().path("starts")).unwrap_or_default();
+    eventually("five starts", async || starts().lines().count() >= 5).await;
+    let times: Vec<u64> = starts().lines().map(|time| time.parse().unwrap()).collect();
+    assert!(times[4] - times[3] >= 1000, "{times:?}");
+}
+
+#[tokio::test]
+async fn a_new_caller_is_not_shown_what_was_listed_in_the_first_ones_child() {
+    let (server, (setup, callers)) = (child().await, callers());
+    let alone = &callers[..callers.rfind("[[caller]]").unwrap()];
+    let weir = setup.start(&server.config(alone)).await;
+    weir.ready("a").await;
+    weir.reload(&server.config(callers)).await;
+    Client::new(&weir).bearing(BOB).tools().await;
+    assert_eq!(
+        server.lines()[1]
+            .received(|message| message["method"] == "tools/list")
+            .len(),
+        1
+    );
+}
+
 async fn child() -> Channels {
     Channels::start(Transport::Stdio, Era::Legacy).await
 }

@@ -256,11 +256,26 @@ async fn a_request_on_the_side_stream_goes_to_the_client_that_has_the_session_to
         json!({"roots": []})
     );
 
+    let _pending = client.call_reporting("a__hold").start();
+    let call = rig.upstream.held().await;
+    side.event(call.progress(1)).await;
+    assert_eq!(listening.next_message().await, progress(1));
+
     client
         .notify("notifications/roots/list_changed", json!({}))
         .await;
     let told = rig.upstream.first("notifications/roots/list_changed").await;
     assert_eq!(told.header(SESSION), side.request.header(SESSION));
+}
+
+#[tokio::test]
+async fn a_legacy_server_cannot_ask_for_sampling_in_the_modern_way() {
+    let (rig, client) = start((Era::Modern, Era::Legacy), "").await;
+    let (pending, call) = client.hold(&rig.upstream).await;
+    call.result(
+        json!({"resultType": "input_required", "inputRequests": {"k": {"method": SAMPLE}}}),
+    );
+    pending.answer().await.failure("cannot_bridge");
 }
 
 async fn start((era, upstream): (Era, Era), config: &str) -> (Rig, Client) {

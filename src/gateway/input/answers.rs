@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -52,7 +53,12 @@ impl Answers {
     }
 
     /// A response that nobody waits for is dropped.
-    pub async fn take(&self, sealer: &Sealer, caller: &Caller, response: &Envelope<'_>) {
+    pub async fn take(
+        &self,
+        sealer: &Sealer,
+        caller: &Caller,
+        (body, response): (&Bytes, &Envelope<'_>),
+    ) {
         let Some(id) = response.id else { return };
         let member = |name| json::get(response.text, &[name]).filter(|value| *value != "null");
         let key = (caller.id, json::string(id).unwrap_or_default().into_owned());
@@ -73,8 +79,22 @@ impl Answers {
                     reply::response(&id, "result", &result)
                 }
             };
-            asker.answer(response).await;
+            asker
+                .answer(Bytes::from_owner(Charged(response.into_bytes(), body.clone())).into())
+                .await;
         }
+    }
+}
+
+/// A message that keeps the body it was made from, and so that body's charge, while it is queued.
+struct Charged(
+    Bytes,
+    #[expect(dead_code, reason = "held for its drop")] Bytes,
+);
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use compact_str::CompactString;
 use tokio::sync::mpsc;
 
 use super::Question;
@@ -15,15 +16,18 @@ use crate::gateway::{Gateway, Request};
 use crate::limits::budget::Share;
 use crate::upstream::{Asker, Recipient};
 use crate::wire::capabilities::Capabilities;
+use crate::wire::json::{self, Edits};
+use crate::wire::reply;
 use crate::wire::rope::Rope;
 use crate::wire::splice::{Kind, Summary};
-use crate::wire::{json, reply};
 
 pub struct Door {
     client: u128,
     way: Way,
     /// What the server was told that it may ask for.
     declared: Capabilities,
+    /// The client's own, as JSON text.
+    progress_token: Option<CompactString>,
     share: Arc<Share>,
     has_asked: AtomicBool,
 }
@@ -57,6 +61,7 @@ impl Door {
                 (None, None) => Way::Closed,
             },
             declared: source.declares(request.peer.capabilities),
+            progress_token: request.envelope.progress_token.map(Into::into),
             share: source.upstream.share().clone(),
             has_asked: AtomicBool::new(false),
         })
@@ -128,7 +133,13 @@ impl Door {
                 .logs(self.client)
                 .admit(summary.level)
                 .then(|| message.into()),
-            Kind::Notification => Some(message.into()),
+            Kind::Notification => {
+                let mut edits = Edits::new(message);
+                if let Some(minted) = json::get(message, &["params", "progressToken"]) {
+                    edits.replace(minted, self.progress_token.as_deref()?);
+                }
+                Some(edits.to_text().into())
+            }
             _ => None,
         }
     }

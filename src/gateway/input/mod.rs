@@ -53,8 +53,9 @@ pub enum Watch {
 
 impl Watch {
     #[inline]
-    pub fn new(request: &Request<'_>, source: &Source) -> Option<Box<Self>> {
-        let has_rounds = request.method.has_rounds();
+    pub fn new(request: &Request<'_>, source: &Source, era: Era) -> Option<Box<Self>> {
+        // A legacy server has no rounds, but a modern client would take its word for one.
+        let has_rounds = request.method.has_rounds() && era == Era::Modern;
         if request.peer.era == Era::Legacy {
             return has_rounds.then(|| Box::new(Self::Rounds(request.body.clone())));
         }

@@ -20,10 +20,13 @@ use super::admission::{Admitted, Endpoint};
 use super::refusal::{CallLabel, Refusal};
 use super::sequel::Sequel;
 use super::{Gateway, Request, aim, pipe};
-use crate::catalog::{Subscription, Unsubscribed};
+use crate::catalog::{self, Unsubscribed};
 use crate::wire::json;
 use crate::wire::level::Level;
 use crate::wire::method::Kind;
+
+/// With its share of its caller's quota.
+type Subscription = (catalog::Subscription, tokio::sync::OwnedSemaphorePermit);
 
 /// For a `GET`.
 #[cold]
@@ -128,23 +131,31 @@ async fn watch(
 ) -> Result<Subscription, Refusal> {
     let target = aim::route(request, Kind::Resource, uri).await?;
     let (source, uri) = (&target.source, target.original());
+    let charge = (request.gateway.sessions.subscribed)
+        .take(
+            request.peer.caller.id,
+            (2 * uri.len() + SUBSCRIPTION_SIZE) as u32,
+        )
+        .ok_or_else(|| Refusal::bad_params("This caller's subscriptions take 16 MiB already"))?;
     let subscriber = (request.peer.party(source), request.peer.era);
     let subscribed = source
         .topics
         .subscribe(subscriber, uri, mailbox.clone())
         .await;
-    subscribed.map_err(|refused| match refused {
-        Unsubscribed::Failed(failure) => {
-            Refusal::failed(&failure, source, &CallLabel::new(request, uri))
-        }
-        Unsubscribed::Refused(code) => {
-            let text = format!(
-                "The upstream \"{}\" refused the subscription",
-                source.name()
-            );
-            Refusal::new(StatusCode::OK, code, text)
-        }
-    })
+    subscribed
+        .map(|subscription| (subscription, charge))
+        .map_err(|refused| match refused {
+            Unsubscribed::Failed(failure) => {
+                Refusal::failed(&failure, source, &CallLabel::new(request, uri))
+            }
+            Unsubscribed::Refused(code) => {
+                let text = format!(
+                    "The upstream \"{}\" refused the subscription",
+                    source.name()
+                );
+                Refusal::new(StatusCode::OK, code, text)
+            }
+        })
 }
 
 fn needs_session() -> Refusal {
@@ -155,6 +166,8 @@ fn too_many() -> Refusal {
     Refusal::bad_params("A client may subscribe to 1024 resources at most")
 }
 
+/// Besides its URI.
+const SUBSCRIPTION_SIZE: usize = 256;
 const MAX_SUBSCRIPTIONS: usize = 1024;
 /// A slow upstream does not hold up the answer.
 const LEVEL_WAIT: Duration = Duration::from_secs(1);

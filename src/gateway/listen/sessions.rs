@@ -8,13 +8,25 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
+use super::Subscription;
 use super::mailbox::Mailbox;
-use crate::catalog::Subscription;
+use crate::limits::quota::Quota;
 use crate::wire::level::{Level, Logs};
 
-/// By nonce.
-#[derive(Default)]
-pub struct Sessions(OnceLock<Cache<u128, Arc<Session>, ahash::RandomState>>);
+pub struct Sessions {
+    by_nonce: OnceLock<Cache<u128, Arc<Session>, ahash::RandomState>>,
+    /// The bytes that each caller's subscriptions take, those of modern clients too.
+    pub(super) subscribed: Quota<u128>,
+}
+
+impl Default for Sessions {
+    fn default() -> Self {
+        Self {
+            by_nonce: OnceLock::new(),
+            subscribed: Quota::new(MAX_SUBSCRIBED),
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Session {
@@ -27,7 +39,7 @@ pub struct Session {
 impl Sessions {
     /// Counts as a use.
     pub fn get(&self, nonce: u128) -> Option<Arc<Session>> {
-        self.0.get()?.get(&nonce)
+        self.by_nonce.get()?.get(&nonce)
     }
 
     #[inline]
@@ -37,14 +49,16 @@ impl Sessions {
     }
 
     pub fn end(&self, nonce: u128) {
-        self.0
+        self.by_nonce
             .get()
             .iter()
             .for_each(|cache| cache.invalidate(&nonce));
     }
 
     pub(super) fn open(&self, nonce: u128) -> Arc<Session> {
-        self.0.get_or_init(start).get_with(nonce, Arc::default)
+        self.by_nonce
+            .get_or_init(start)
+            .get_with(nonce, Arc::default)
     }
 }
 
@@ -72,3 +86,4 @@ const MAX_SESSIONS: u64 = 100_000;
 /// Without a call, or an open stream.
 const MAX_IDLE: Duration = Duration::from_secs(30 * 60);
 const SWEEP: Duration = Duration::from_secs(60);
+const MAX_SUBSCRIBED: usize = 16 * 1024 * 1024;

@@ -8,8 +8,9 @@ use compact_str::CompactString;
 use http::StatusCode;
 use tokio::time::Instant;
 
+use super::Subscription;
 use super::mailbox::{Mail, Mailbox, Reader};
-use crate::catalog::{Catalog, Subscription, Viewer};
+use crate::catalog::{Catalog, Viewer};
 use crate::gateway::Gateway;
 use crate::gateway::admission::Entry;
 use crate::gateway::client::{Client, Interrupt};

@@ -116,7 +116,7 @@ impl Duplex {
             _ => {
                 let (pass, snapshot) = (self.pass.lock().clone(), self.gateway.snapshot());
                 if let Ok(admitted) = Entry::Pipe(&pass).admit(&snapshot) {
-                    notice::take(&self.gateway, &snapshot, &admitted, envelope).await;
+                    notice::take(&self.gateway, &snapshot, &admitted, (body, envelope)).await;
                 }
             }
         }
