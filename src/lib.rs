@@ -19,6 +19,8 @@ mod net;
 
 mod limits;
 
+mod store;
+
 mod telemetry;
 
 mod config;

@@ -18,9 +18,16 @@ pub struct Origins {
 
 impl Origins {
     pub fn new(server: &Server) -> Self {
+        let public_url = server
+            .public_url
+            .as_deref()
+            .and_then(|url| url::Url::parse(url).ok());
+        let public_host = public_url.and_then(|url| url.host_str().map(str::to_owned));
         Self {
             origins: server.allowed_origins.clone(),
-            hosts: server.allowed_hosts.clone(),
+            hosts: (server.allowed_hosts.iter().cloned())
+                .chain(public_host)
+                .collect(),
         }
     }
 

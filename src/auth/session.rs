@@ -18,7 +18,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use constant_time_eq::constant_time_eq;
 
 use super::Caller;
-use super::seal::{Sealer, TAG, random};
+use super::seal::{Sealer, TAG};
+use crate::store::random;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::revision::Revision;
 
@@ -39,7 +40,7 @@ impl Sealer {
         let mut token = vec![FORMAT, session.revision as u8];
         token.extend(session.capabilities.0.to_le_bytes());
         token.extend(session.nonce.to_le_bytes());
-        token.extend_from_slice(&tag(&self.keys()?.sessions, &token, caller).as_bytes()[..TAG]);
+        token.extend_from_slice(&tag(&self.0.keys()?.sessions, &token, caller).as_bytes()[..TAG]);
         Ok(BASE64.encode(token))
     }
 
@@ -56,7 +57,7 @@ impl Sealer {
         };
         constant_time_eq(
             sent,
-            &tag(&self.keys().ok()?.sessions, fields, caller).as_bytes()[..TAG],
+            &tag(&self.0.keys().ok()?.sessions, fields, caller).as_bytes()[..TAG],
         )
         .then_some(())?;
         Some(ClientSession {
@@ -97,14 +98,14 @@ mod tests {
     #[test]
     fn format_1_stays_readable() {
         let id = "AQIFAAcAAAAAAAAAAAAAAAAAAADqGFpyVYUvsF4f-qm0jazu";
-        let caller = Caller::new("ci", Allow::default());
+        let caller = Caller::named("ci", Allow::default());
         assert_eq!(sealer("secret").seal(&SESSION, &caller).unwrap(), id);
         assert_eq!(sealer("secret").open(id.as_bytes(), &caller), Some(SESSION));
     }
 
     #[test]
     fn any_change_breaks_the_seal() {
-        let [caller, other] = ["ci", "other"].map(|name| Caller::new(name, Allow::default()));
+        let [caller, other] = ["ci", "other"].map(|name| Caller::named(name, Allow::default()));
         let id = sealer("secret")
             .seal(&SESSION, &caller)
             .unwrap()

@@ -61,7 +61,7 @@ impl Keeper {
             publish(source, shelf, Err(fault));
             return None;
         }
-        let is_needed = !source.config.lazy || shelf.listing().is_some();
+        let is_needed = !source.is_lazy() || shelf.listing().is_some();
         Some(Self {
             wishes: shelf.wishes.clone(),
             due: is_needed.then(Instant::now),
@@ -123,8 +123,10 @@ impl Keeper {
         self.due = match &outcome {
             Ok(listing) => {
                 self.retries = Backoff::default();
-                // Listing on a timer would keep an idle program running for good.
-                (!source.upstream.is_program()).then(|| now + period(listing))
+                // Listing on a timer would keep an idle program running for good, or load a
+                // server with a request for every caller.
+                (!source.upstream.is_program() && !source.config.link.is_personal())
+                    .then(|| now + period(listing))
             }
             Err(_) => Some(self.retries.attempt(now)),
         };
@@ -227,6 +229,10 @@ fn period(listing: &Listing) -> Duration {
 
 fn publish(source: &Source, shelf: &Shelf, outcome: Result<Listing, Failure>) {
     let (upstream, is_base) = (source.name(), shelf.declared == Capabilities::NONE);
+    let caller = source
+        .upstream
+        .credential()
+        .and_then(|credential| credential.caller.as_deref());
     match outcome {
         Ok(listing) => {
             let digests =
@@ -239,6 +245,7 @@ fn publish(source: &Source, shelf: &Shelf, outcome: Result<Listing, Failure>) {
             if is_base && (had_failed || changed) {
                 tracing::info!(
                     upstream,
+                    caller,
                     era,
                     tools,
                     resources,
@@ -255,7 +262,7 @@ fn publish(source: &Source, shelf: &Shelf, outcome: Result<Listing, Failure>) {
             let reason = failure.to_string();
             match (shelf.publish(Err(failure)), is_base) {
                 (true, _) => return,
-                (false, true) => tracing::warn!(upstream, reason, "upstream unavailable"),
+                (false, true) => tracing::warn!(upstream, caller, reason, "upstream unavailable"),
                 (false, false) if source.is_listed() => {
                     let capabilities = shelf.declared.to_json().to_string();
                     tracing::warn!(upstream, capabilities, reason, "list failed");

@@ -8,6 +8,7 @@ mod discovery;
 mod keeper;
 mod names;
 mod outline;
+mod personal;
 mod route;
 mod section;
 mod shelf;
@@ -24,23 +25,34 @@ use tokio::sync::{Semaphore, watch};
 use self::collisions::Watcher;
 pub use self::outline::Outline;
 use self::outline::Outlines;
+use self::personal::Personal;
 use self::route::Stems;
 pub use self::route::{Miss, Target};
 pub use self::source::Source;
 pub use self::topics::{Subscriber, Subscription, Unsubscribed};
 pub use self::view::Viewer;
 use self::view::Views;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::limits::budget::{Budget, Share};
-use crate::upstream::{Budgets, Network, Upstream};
+use crate::upstream::{Budgets, Context, Upstream};
 
 pub struct Catalog {
     /// In the order of the file, which settles collisions.
     sources: Arc<[Arc<Source>]>,
+    index: Arc<Index>,
+    /// The caller's id, if this is one caller's own catalog.
+    holder: Option<u128>,
+    /// Absent there, and where all callers have the same credentials.
+    personal: Option<Personal>,
+}
+
+/// What the catalogs of one config file share.
+struct Index {
     by_name: AHashMap<Box<str>, usize>,
     stems: Stems,
     views: Views,
     outlines: Outlines,
+    context: Context,
     shared: Arc<Shared>,
     _watcher: Watcher,
 }
@@ -48,37 +60,18 @@ pub struct Catalog {
 impl Catalog {
     /// Starts discovery on the current runtime. Takes over from `old` whatever did not change.
     /// `only_caller` is the caller's id, if the config has just one.
-    pub fn new(config: &Config, only_caller: Option<u128>, old: Option<&Self>) -> Self {
-        let shared = old.map_or_else(Shared::new, |old| old.shared.clone());
-        let network = Network::default();
-        let sources: Arc<[_]> = (config.upstreams.iter())
-            .map(|config| {
-                let old = old.and_then(|old| old.source(&config.name));
-                // An upstream that could not be set up gets another try.
-                let kept = old.filter(|old| {
-                    *old.upstream.link() == config.link && old.upstream.fault().is_none()
-                });
-                // What was listed in one caller's session is not for the callers that join it.
-                let is_private = kept.is_some_and(|kept| {
-                    kept.upstream
-                        .lists_for()
-                        .is_some_and(|id| Some(id) != only_caller)
-                });
-                let upstream = match kept {
-                    Some(kept) if kept.config == *config && !is_private => return kept.clone(),
-                    Some(kept) => kept.upstream.clone(),
-                    None => Arc::new(Upstream::new(config, &network, &shared.budgets)),
-                };
-                upstream.list_in(Source::sole_scope(config, only_caller));
-                Source::start(
-                    config,
-                    upstream,
-                    old.map(|old| &**old),
-                    !is_private,
-                    &shared,
-                )
-            })
-            .collect();
+    pub fn new(
+        config: &Config,
+        context: Context,
+        only_caller: Option<u128>,
+        old: Option<&Self>,
+    ) -> Self {
+        let shared = old.map_or_else(Shared::new, |old| old.index.shared.clone());
+        let source = |config: &Arc<config::Upstream>| {
+            let upstream = || Upstream::new(config, &context, &shared.budgets);
+            carry_over(config, old, only_caller, upstream, (&context, &shared))
+        };
+        let sources: Arc<[_]> = config.upstreams.iter().map(source).collect();
 
         let weights = |share: fn(&Upstream) -> &Arc<Share>| -> Vec<_> {
             (sources.iter())
@@ -94,7 +87,7 @@ impl Catalog {
             config.budget.request_bytes,
             &weights(Upstream::request_share),
         );
-        Self {
+        let index = Index {
             by_name: (sources.iter().zip(0..))
                 .map(|(source, index)| (source.name().into(), index))
                 .collect(),
@@ -102,27 +95,71 @@ impl Catalog {
             views: Views::new(),
             outlines: Outlines::new(),
             _watcher: Watcher::start(&sources, &shared),
-            sources,
+            context,
             shared,
-        }
+        };
+        let catalog = Self {
+            personal: Personal::new(&sources),
+            sources,
+            index: Arc::new(index),
+            holder: None,
+        };
+        old.into_iter().for_each(|old| catalog.adopt_personal(old));
+        catalog
     }
 
     pub fn sources(&self) -> &[Arc<Source>] {
         &self.sources
     }
 
+    pub fn context(&self) -> &Context {
+        &self.index.context
+    }
+
     /// Changes whenever a list may have, and so outlives a reload.
     pub fn changes(&self) -> watch::Receiver<u64> {
-        self.shared.changes.subscribe()
+        self.index.shared.changes.subscribe()
     }
 
     /// Makes those who follow the changes look again.
     pub fn announce(&self) {
-        self.shared.announce();
+        self.index.shared.announce();
     }
 
     pub fn source(&self, name: &str) -> Option<&Arc<Source>> {
-        self.by_name.get(name).map(|index| &self.sources[*index])
+        self.position(name).map(|index| &self.sources[index])
+    }
+
+    /// The same in every caller's catalog.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.index.by_name.get(name).copied()
+    }
+}
+
+/// The source for `config`, with all that it can keep of its namesake in the `old` catalog.
+fn carry_over(
+    config: &Arc<config::Upstream>,
+    old: Option<&Catalog>,
+    only_caller: Option<u128>,
+    new_upstream: impl FnOnce() -> Upstream,
+    (context, shared): (&Context, &Arc<Shared>),
+) -> Arc<Source> {
+    let has_old_vault = old.is_some_and(|old| Arc::ptr_eq(&old.context().vault, &context.vault));
+    let old = old.and_then(|old| old.source(&config.name));
+    // An upstream that could not be set up gets another try.
+    let kept = old.filter(|old| {
+        *old.upstream.link() == config.link
+            && old.upstream.fault().is_none()
+            && (has_old_vault || config.link.credentials.is_empty())
+    });
+    // What was listed in one caller's session is not for the callers that join it.
+    let is_private =
+        (kept.and_then(|kept| kept.upstream.lists_for())).is_some_and(|id| Some(id) != only_caller);
+    let upstream = kept.map_or_else(|| Arc::new(new_upstream()), |kept| kept.upstream.clone());
+    upstream.list_in(Source::sole_scope(config, only_caller));
+    match kept {
+        Some(kept) if kept.config == *config && !is_private => kept.clone(),
+        _ => Source::start(config, upstream, old.map(|old| &**old), !is_private, shared),
     }
 }
 

@@ -44,8 +44,11 @@ impl Outline {
 impl Catalog {
     /// Waits for nothing. It also keeps the viewer's shelves from expiring.
     pub fn outline(&self, viewer: Viewer<'_>) -> Outline {
-        let key = (*self.shared.changes.borrow(), viewer.vantage());
-        self.outlines.0.get_with(key, || {
+        let key = (
+            *self.index.shared.changes.borrow(),
+            viewer.vantage(self.holder),
+        );
+        self.index.outlines.0.get_with(key, || {
             let entry = |source: &Arc<Source>| (source.name().into(), hashes(source, viewer));
             Outline(Arc::new(self.visible(viewer).map(entry).collect()))
         })
@@ -59,7 +62,7 @@ fn hashes(source: &Source, viewer: Viewer<'_>) -> Option<Hashes> {
         Some(listing) if !is_hidden => listing,
         _ if source.base.settled.initialized() => return Some(EMPTY),
         // Only a client that lists will find out.
-        _ if source.config.lazy => return Some([1; 3]),
+        _ if source.is_lazy() => return Some([1; 3]),
         _ => return None,
     };
     let allow = &viewer.caller.allow;

@@ -112,7 +112,7 @@ impl Catalog {
             return Box::pin(self.route_uri(kind, name, viewer)).await;
         }
         let caller = viewer.caller;
-        let candidates = self.stems.candidates(name);
+        let candidates = self.index.stems.candidates(name);
         let sources = || {
             candidates
                 .iter()

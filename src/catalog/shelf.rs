@@ -17,7 +17,7 @@ use super::keeper;
 use super::section::Section;
 use crate::upstream::Greeting;
 use crate::wire::capabilities::Capabilities;
-use crate::wire::failure::Failure;
+use crate::wire::failure::{self, Failure};
 use crate::wire::method::Kind;
 
 pub struct Shelf {
@@ -29,6 +29,7 @@ pub struct Shelf {
     /// Set when the first discovery has ended, either way.
     pub settled: SetOnce<()>,
     published: Notify,
+    awaits_login: AtomicBool,
     pub wishes: Arc<Wishes>,
     pub used_at: Mutex<Instant>,
     pub keeper: OnceLock<AbortOnDropHandle<()>>,
@@ -85,6 +86,7 @@ impl Shelf {
             listing: ArcSwapOption::new(listing),
             failure: ArcSwapOption::empty(),
             published: Notify::new(),
+            awaits_login: AtomicBool::new(false),
             wishes: Arc::default(),
             used_at: Mutex::new(Instant::now()),
             keeper: OnceLock::new(),
@@ -104,7 +106,14 @@ impl Shelf {
         if !self.settled.initialized() {
             self.refresh();
             let _ = Box::pin(tokio::time::timeout_at(deadline(), self.settled.wait())).await;
+        } else if self.awaits_login() {
+            // Another process may have stored one, and whoever did expects it to work at once.
+            let _ = Box::pin(tokio::time::timeout_at(deadline(), self.rediscovered())).await;
         }
+    }
+
+    pub fn awaits_login(&self) -> bool {
+        self.awaits_login.load(Relaxed)
     }
 
     /// Waits for a discovery that starts after now.
@@ -149,6 +158,10 @@ impl Shelf {
         let failure = outcome
             .map(|listing| self.listing.store(Some(Arc::new(listing))))
             .err();
+        let needs_login =
+            (failure.as_ref()).is_some_and(|failure| failure.kind == failure::Kind::NeedsLogin);
+        self.awaits_login
+            .store(needs_login && self.listing().is_none(), Relaxed);
         let had_failed = self.failure.swap(failure.map(Arc::new)).is_some();
         let _ = self.settled.set(());
         self.published.notify_waiters();

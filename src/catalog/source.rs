@@ -14,7 +14,7 @@ use super::topics::Topics;
 use super::{Shared, keeper};
 use crate::config::{self, Filter, Isolation};
 use crate::telemetry::Throttle;
-use crate::upstream::{Greeting, Observer, Party, Scope, Upstream};
+use crate::upstream::{Credential, Greeting, Observer, Party, Scope, Upstream};
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::Failure;
 use crate::wire::method::Kind;
@@ -84,6 +84,30 @@ impl Source {
         &self.config.name
     }
 
+    /// A caller's own credential is not used before that caller needs it.
+    pub fn is_lazy(&self) -> bool {
+        self.config.lazy || self.config.link.is_personal()
+    }
+
+    /// Whether it has no listing for want of a login.
+    pub fn awaits_login(&self) -> bool {
+        self.base.awaits_login()
+    }
+
+    /// Makes a login that has just been stored take effect now.
+    pub fn logged_in(&self) {
+        self.upstream
+            .credential()
+            .into_iter()
+            .for_each(Credential::doubt);
+        self.refresh();
+    }
+
+    /// The name that a tool or prompt of it has on the merged endpoint.
+    pub fn exposed(&self, name: &str) -> String {
+        super::names::expose(&self.config.prefix, name)
+    }
+
     pub fn filter(&self, kind: Kind) -> &Filter {
         match kind {
             Kind::Tool => &self.config.tools,
@@ -107,7 +131,7 @@ impl Source {
 
     /// Waits for a discovery that has only just begun, and starts none.
     pub async fn warmed_up(&self) {
-        if !self.config.lazy {
+        if !self.is_lazy() {
             self.base.discovered(|| self.started_at + WARM_UP).await;
         }
     }
@@ -139,6 +163,9 @@ impl Source {
         let Some(cause) = self.base.failure() else {
             return Failure::unavailable("has not answered yet").before_running();
         };
+        if cause.kind.is_oauth() {
+            return Failure::clone(&cause).before_running();
+        }
         let mut outage = Failure::unavailable(cause.what).before_running();
         if let Some(stage) = cause.stage {
             outage = outage.at(stage);

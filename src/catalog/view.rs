@@ -43,15 +43,17 @@ pub struct Viewer<'a> {
 pub(super) struct Vantage {
     only: Option<usize>,
     /// Absent for callers who may see everything.
-    caller: Option<u128>,
+    access: Option<u128>,
+    holder: Option<u128>,
     capabilities: Capabilities,
 }
 
 impl Viewer<'_> {
-    pub(super) fn vantage(&self) -> Vantage {
+    pub(super) fn vantage(&self, holder: Option<u128>) -> Vantage {
         Vantage {
             only: self.only.map(|source| Arc::as_ptr(source).addr()),
-            caller: (!self.caller.allow.is_unrestricted()).then_some(self.caller.id),
+            access: (!self.caller.allow.is_unrestricted()).then_some(self.caller.access),
+            holder,
             capabilities: self.capabilities,
         }
     }
@@ -112,13 +114,13 @@ impl Catalog {
             merged: only.is_none(),
             era,
         };
-        let key = (kind, style, viewer.vantage());
+        let key = (kind, style, viewer.vantage(self.holder));
         let stamp = stamp.finish();
-        let entries = match self.views.0.get(&key) {
+        let entries = match self.index.views.0.get(&key) {
             Some((cached, entries)) if cached == stamp => entries,
             _ => {
                 let entries = Arc::new(join(&parts, style, caller));
-                self.views.0.insert(key, (stamp, entries.clone()));
+                self.index.views.0.insert(key, (stamp, entries.clone()));
                 entries
             }
         };

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod browser;
+mod login;
 mod stdio;
 
 use std::path::{Path, PathBuf};
@@ -42,8 +44,14 @@ enum Command {
         #[command(flatten)]
         logging: Logging,
     },
+    /// Log in to an upstream that takes OAuth, or show the stored logins
+    Login(login::LoginArgs),
+    /// Forget the stored logins to an upstream
+    Logout(login::LogoutArgs),
     #[command(name = upstream::WARDEN_COMMAND, hide = true)]
-    Warden,
+    Warden { private: Option<PathBuf> },
+    #[command(name = upstream::CONFINE_COMMAND, hide = true)]
+    Confine(upstream::Confinement),
 }
 
 #[derive(clap::Args)]
@@ -74,10 +82,13 @@ pub fn run() -> ExitCode {
             let _flush = telemetry::init(logging.log_format, logging.log_level);
             run_to_end(stdio::run(&config, args))
         }
-        Command::Warden => {
-            upstream::run_warden();
+        Command::Login(args) => report(block_on(login::login(&config, args))),
+        Command::Logout(args) => report(block_on(login::logout(&config, args))),
+        Command::Warden { private } => {
+            upstream::run_warden(private.as_deref());
             true
         }
+        Command::Confine(confinement) => report(Err(confinement.run().into())),
     };
     if succeeded {
         ExitCode::SUCCESS
@@ -102,16 +113,23 @@ fn serve(path: &Path) -> bool {
 
 /// Logs why it failed, if it did.
 fn run_to_end(serving: impl Future<Output = anyhow::Result<()>>) -> bool {
+    let log = |error| tracing::error!(reason = format!("{error:#}"), "cannot serve");
+    block_on(serving).map_err(log).is_ok()
+}
+
+/// Prints why it failed, if it did.
+fn report(outcome: anyhow::Result<()>) -> bool {
+    outcome
+        .map_err(|error| eprintln!("error: {error:#}"))
+        .is_ok()
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .build();
-    let served = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let served = runtime.block_on(serving);
-        // A read of standard input cannot be interrupted.
-        runtime.shutdown_background();
-        served
-    });
-    served
-        .map_err(|error| tracing::error!(reason = format!("{error:#}"), "cannot serve"))
-        .is_ok()
+        .build()?;
+    let outcome = runtime.block_on(work);
+    // A read of standard input cannot be interrupted.
+    runtime.shutdown_background();
+    outcome
 }

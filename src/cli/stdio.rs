@@ -11,8 +11,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
-use crate::config::{Config, Lifecycle, Listen, Purpose, Secret};
+use super::login;
+use crate::config::{Config, Lifecycle, Link, Listen, Purpose, Secret};
 use crate::edge::stdio::{self, Input};
+use crate::gateway::Gateway;
 use crate::wire::envelope::Envelope;
 
 #[derive(clap::Args)]
@@ -57,17 +59,32 @@ pub async fn run(path: &Path, args: Args) -> Result<()> {
         upstreams = config.upstreams.len(),
         "serving in this process"
     );
-    config.server.state_dir = None;
+    let has_oauth = |link: &Link| {
+        link.credentials
+            .iter()
+            .any(|credential| credential.oauth.is_some())
+    };
+    if !config
+        .upstreams
+        .iter()
+        .any(|upstream| has_oauth(&upstream.link))
+    {
+        config.server.state_dir = None;
+    }
+    // Nobody else calls this process, and no link could lead to it.
+    (config.auth.issuers, config.server.public_url) = (Vec::new(), None);
     if let Some(only) = &args.upstream {
         config.upstreams.retain(|upstream| upstream.name == *only);
     }
     let input = Input::new(config.server.max_request);
-    stdio::serve(config, args.upstream.as_deref(), input, None).await
+    let gateway = Gateway::new(config);
+    tokio::spawn(login::on_demand(gateway.clone()));
+    stdio::serve(gateway, args.upstream.as_deref(), input, None).await
 }
 
 /// Leaves one caller in the config, who may be the anonymous one.
 fn choose_caller(config: &mut Config, name: Option<&str>, token: Option<Secret>) -> Result<()> {
-    let callers = &mut config.callers;
+    let callers = &mut config.auth.callers;
     let fault = match (name, token) {
         (Some(name), _) => {
             callers.retain(|caller| caller.name == name);
@@ -77,7 +94,7 @@ fn choose_caller(config: &mut Config, name: Option<&str>, token: Option<Secret>)
             callers.retain(|caller| caller.token.as_ref() == Some(&token));
             format!("{TOKEN} is not the token of any caller in the config")
         }
-        (None, _) if config.anonymous => {
+        (None, _) if config.auth.anonymous => {
             callers.clear();
             return Ok(());
         }
@@ -85,7 +102,7 @@ fn choose_caller(config: &mut Config, name: Option<&str>, token: Option<Secret>)
             format!("the config has several callers; name one with --caller, or set {TOKEN}")
         }
     };
-    config.anonymous = false;
+    config.auth.anonymous = false;
     (callers.len() == 1).then_some(()).context(fault)
 }
 
@@ -98,7 +115,7 @@ struct Remote {
 /// The first of the config's listeners at which a weir answers. One with TLS needs `--url`, since
 /// only its operator knows which name its certificate has.
 async fn find_running(config: &Config, upstream: Option<&str>) -> Option<Remote> {
-    let token = match config.callers.first() {
+    let token = match config.auth.callers.first() {
         Some(caller) => Some(caller.token.clone()?),
         None => None,
     };
@@ -166,7 +183,7 @@ async fn forward(remote: Remote) -> Result<()> {
         .first()
         .map(|url| url.origin().ascii_serialization());
     tracing::info!(to = remote.socket.or(origin), "forwarding");
-    stdio::serve(config, Some("weir"), input, Some(first)).await
+    stdio::serve(Gateway::new(config), Some("weir"), input, Some(first)).await
 }
 
 impl Remote {

@@ -1,15 +1,30 @@
+//! Who may call: `[auth]` and `[[caller]]`.
+
 use std::collections::HashSet;
 
 use super::Purpose;
+use super::issuer::{self, Issuer, Match};
 use super::pattern::Allow;
-use super::reader::Table;
+use super::reader::{Field, Table};
 use super::secret::{Named, Secret};
-use super::upstream::read_name;
+use super::server::Server;
+use super::upstream::{Link, read_name};
+
+pub struct Auth {
+    /// Whether requests without a token are admitted.
+    pub anonymous: bool,
+    pub callers: Vec<Caller>,
+    pub issuers: Vec<Issuer>,
+}
 
 pub struct Caller {
     pub name: String,
-    /// Absent if it is not set, where that is no error.
+    /// Absent too if it is not set, where that is no error.
     pub token: Option<Secret>,
+    /// The names in the client certificates that stand for it.
+    pub certificates: Vec<String>,
+    /// The access tokens that it applies to. Each of their subjects is a caller of its own.
+    pub matches: Option<Match>,
     pub allow: Allow,
 }
 
@@ -18,52 +33,95 @@ impl Caller {
     pub const ANONYMOUS: &str = "(anonymous)";
 }
 
-/// Whether requests without a token are admitted, and the callers.
-pub(super) fn read_all(root: &mut Table<'_>) -> (bool, Vec<Caller>) {
-    let (mut names, mut tokens, mut declared) = (HashSet::new(), HashSet::new(), false);
-    let callers = root.list("caller", |field| {
-        declared = true;
-        field.table(|table| read(table, &mut names, &mut tokens))
-    });
-    let anonymous = root.section("auth", |table| {
-        let mut anonymous = false;
-        table.set(&mut anonymous, "anonymous", |field| field.boolean());
-        anonymous |= !declared && table.document().purpose == Purpose::Stdio;
-        if !anonymous && !declared {
-            let text = "nobody could call this proxy; add a [[caller]], or set `anonymous = true` \
-                        under [auth] to admit everyone";
-            table.missing("anonymous", text);
+impl Auth {
+    pub(super) fn read(root: &mut Table<'_>, server: &Server, link: &Link) -> Self {
+        let has_callers = root
+            .get("caller")
+            .is_some_and(|field| !field.is_empty_list());
+        let (anonymous, issuers) = root.section("auth", |table| {
+            let issuers = issuer::read_all(table, server, link);
+            let is_open_to_some = has_callers || table.get("issuer").is_some();
+            let mut anonymous = false;
+            table.set(&mut anonymous, "anonymous", Field::boolean);
+            anonymous |= !has_callers && table.document().purpose == Purpose::Stdio;
+            if !anonymous && !is_open_to_some {
+                let text = "nobody could call this proxy; add a [[caller]], or set `anonymous = true` \
+                            under [auth] to admit everyone";
+                table.missing("anonymous", text);
+            }
+            (anonymous, issuers)
+        });
+        let mut taken = Taken::default();
+        let read = |field: &Field<'_>| {
+            field.table(|table| Caller::read(table, server, &issuers, &mut taken))
+        };
+        let callers = root.list("caller", read).unwrap_or_default();
+        for (issuer, field) in &issuers {
+            let is_named = |caller: &Caller| {
+                (caller.matches.as_ref()).is_some_and(|it| it.issuer == issuer.url)
+            };
+            if issuer.allow.is_none() && !callers.iter().any(is_named) {
+                field.warn(r#"its tokens may use nothing; add `allow = ["*"]`, or a [[caller]] with `groups`, `scopes` or `claims`"#);
+            }
         }
-        anonymous
-    });
-    (anonymous, callers.unwrap_or_default())
+        Self {
+            anonymous,
+            callers,
+            issuers: issuers.into_iter().map(|(issuer, _)| issuer).collect(),
+        }
+    }
 }
 
-fn read(
-    table: &mut Table<'_>,
-    names: &mut HashSet<String>,
-    tokens: &mut HashSet<String>,
-) -> Option<Caller> {
-    let name = read_name(table, names);
-    let mut allow = Allow::default();
-    table.set(&mut allow, "allow", Allow::read);
+/// What no two callers may share.
+#[derive(Default)]
+struct Taken {
+    names: HashSet<String>,
+    tokens: HashSet<String>,
+    certificates: HashSet<String>,
+}
 
-    let Some(named) = Named::read(table, "token_env", "token_file") else {
-        table.missing(
-            "token_env",
-            "is missing; name the variable that holds this caller's token",
-        );
-        return None;
-    };
-    let token = named.essential();
-    if (token.as_ref()).is_some_and(|token| !tokens.insert(token.expose().to_owned())) {
-        named
-            .field
-            .error("another caller has the same token; give each its own");
+impl Caller {
+    fn read(
+        table: &mut Table<'_>,
+        server: &Server,
+        issuers: &[(Issuer, Field<'_>)],
+        taken: &mut Taken,
+    ) -> Option<Self> {
+        let name = read_name(table, &mut taken.names);
+        let mut allow = Allow::default();
+        table.set(&mut allow, "allow", Allow::read);
+
+        let named = Named::read(table, "token_env", "token_file");
+        let token = named.as_ref().and_then(|named| {
+            let token = match table.document().purpose {
+                Purpose::Login => None,
+                _ => named.essential(),
+            }?;
+            if !taken.tokens.insert(token.expose().to_owned()) {
+                (named.field).error("another caller has the same token; give each its own");
+            }
+            Some(token)
+        });
+        let certificates = table.list("cert_names", |field| {
+            if server.client_verifier.is_none() {
+                field.error("needs `server.tls.client_ca_file`, to say who vouches for it");
+            }
+            let name =
+                Some(field.text()?).filter(|name| taken.certificates.insert(name.to_lowercase()));
+            field.require(name, "belongs to another caller already")
+        });
+        let matches = Match::read(table, issuers);
+        if named.is_none() && certificates.is_none() && matches.is_none() {
+            let text = "is missing; name the variable that holds this caller's token, or give \
+                        `cert_names`, `groups`, `scopes` or `claims`";
+            table.missing("token_env", text);
+        }
+        Some(Self {
+            name: name?,
+            token,
+            certificates: certificates.unwrap_or_default(),
+            matches,
+            allow,
+        })
     }
-    Some(Caller {
-        name: name?,
-        token,
-        allow,
-    })
 }

@@ -1,8 +1,12 @@
 //! From a TOML file to values that are valid by construction. `docs/configuration.md` has the keys.
 
 mod caller;
+mod credential;
+mod issuer;
+mod oauth;
 mod pattern;
 mod reader;
+mod sandbox;
 mod secret;
 mod server;
 #[cfg(test)]
@@ -17,20 +21,25 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::caller::Caller;
+pub use self::caller::{Auth, Caller};
+pub use self::credential::{Credential, Delivery, Supply};
+pub use self::issuer::{Issuer, Match, Protection};
+pub use self::oauth::{Client, GrantType, OAuth, is_scope};
 pub use self::pattern::{Allow, Filter};
 pub use self::reader::Report;
 use self::reader::{Document, Table};
+pub use self::sandbox::Sandbox;
 pub use self::secret::Secret;
 pub use self::server::{Listen, Server};
-pub use self::tls::{Identity, crypto};
+pub use self::tls::crypto;
 pub use self::transport::{Program, Transport};
-pub use self::upstream::{Breaker, HttpVersion, Isolation, Lifecycle, Link, Upstream};
+pub use self::upstream::{
+    Breaker, HttpVersion, Isolation, Lifecycle, Link, Upstream, is_name_byte,
+};
 
 pub struct Config {
     pub server: Server,
-    pub anonymous: bool,
-    pub callers: Vec<Caller>,
+    pub auth: Auth,
     pub budget: Budget,
     pub upstreams: Vec<Arc<Upstream>>,
 }
@@ -56,14 +65,15 @@ impl Config {
     fn read(root: &mut Table<'_>) -> Self {
         let server = root.section("server", Server::read);
         let budget = root.section("budget", Budget::read);
-        let name_servers = root.section("dns", read_name_servers);
-        let (anonymous, callers) = caller::read_all(root);
-        let upstreams = upstream::read_all(root, &name_servers);
+        let link = Link::new(root.section("dns", read_name_servers));
+        let auth = Auth::read(root, &server, &link);
+        let credentials = credential::Context::read(root, &server, &auth);
+        let upstreams = upstream::read_all(root, link, &credentials);
+        sandbox::check(root.document(), &server);
         root.unsupported("admin");
         Self {
             server,
-            anonymous,
-            callers,
+            auth,
             budget,
             upstreams,
         }
@@ -77,6 +87,8 @@ pub enum Purpose {
     Serve,
     /// For one client at the other end of a pipe, who needs no other caller's token.
     Stdio,
+    /// For work on the stored tokens, which needs the secret that seals them and no caller's token.
+    Login,
 }
 
 #[derive(Clone, Copy)]

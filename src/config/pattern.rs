@@ -20,6 +20,19 @@ impl Filter {
         })
     }
 
+    /// Patterns over host names, which URLs have in lower case.
+    pub(super) fn read_hosts(field: &Field<'_>) -> Option<Self> {
+        let read = |field: &Field<'_>| {
+            let host = field.text()?.trim().to_lowercase();
+            let is_host = !host.contains('/') && (host.starts_with('[') || !host.contains(':'));
+            field.require(
+                is_host.then(|| WildMatch::new(&host)),
+                "is not a host name; leave out any scheme and port",
+            )
+        };
+        field.list(read).map(Self::Only)
+    }
+
     #[inline]
     pub fn permits(&self, name: &str) -> bool {
         match self {
@@ -35,7 +48,12 @@ impl Filter {
 
 /// What a caller may use, as pairs of an upstream pattern and an item pattern.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Allow(Option<Vec<(WildMatch, WildMatch)>>);
+pub struct Allow {
+    /// Absent: everything.
+    pairs: Option<Vec<(WildMatch, WildMatch)>>,
+    /// Upstreams that are left out, whatever the pairs say.
+    barred: Vec<String>,
+}
 
 impl Allow {
     pub(super) fn read(field: &Field<'_>) -> Option<Self> {
@@ -54,11 +72,27 @@ impl Allow {
                 .accept(pattern(upstream))
                 .zip(field.accept(pattern(item)))
         });
-        pairs.map(|pairs| Self(Some(pairs)))
+        pairs.map(|pairs| Self {
+            pairs: Some(pairs),
+            ..Self::default()
+        })
+    }
+
+    /// What any of them allows.
+    pub fn union<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
+        let pairs: Option<Vec<_>> = all.map(|allow| allow.pairs.clone()).collect();
+        Self {
+            pairs: pairs.map(|pairs| pairs.concat()),
+            ..Self::default()
+        }
+    }
+
+    pub fn without(self, barred: Vec<String>) -> Self {
+        Self { barred, ..self }
     }
 
     pub fn is_unrestricted(&self) -> bool {
-        self.0.is_none()
+        self.pairs.is_none() && self.barred.is_empty()
     }
 
     #[inline]
@@ -76,7 +110,10 @@ impl Allow {
 
     fn any(&self, upstream: &str, item: impl Fn(&WildMatch) -> bool) -> bool {
         let fits = |pair: &(WildMatch, WildMatch)| pair.0.matches(upstream) && item(&pair.1);
-        self.0.as_ref().is_none_or(|pairs| pairs.iter().any(fits))
+        self.pairs
+            .as_ref()
+            .is_none_or(|pairs| pairs.iter().any(fits))
+            && !self.barred.iter().any(|barred| barred == upstream)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Typed access to a TOML document that records every mistake, with its line, and reads on.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Purpose;
+use super::sandbox::Grant;
 
 pub struct Document<'a> {
     path: &'a Path,
@@ -18,6 +19,12 @@ pub struct Document<'a> {
     pub purpose: Purpose,
     /// The `.env` beside the file, read when the first secret needs it.
     pub dotenv: OnceCell<Result<HashMap<String, String>, String>>,
+    /// Set while a disabled upstream is read, whose warnings would be noise.
+    pub is_muted: Cell<bool>,
+    /// The files that hold secrets, which no sandbox may be granted.
+    pub secret_files: RefCell<Vec<PathBuf>>,
+    /// What sandboxes are granted. It can be judged only once the whole file has been read.
+    pub grants: RefCell<Vec<Grant>>,
     /// Each with a byte offset in place of its line.
     problems: RefCell<Vec<Problem>>,
 }
@@ -29,6 +36,9 @@ impl<'a> Document<'a> {
             text,
             purpose,
             dotenv: OnceCell::new(),
+            secret_files: RefCell::new(vec![path.to_owned()]),
+            is_muted: Cell::new(false),
+            grants: RefCell::default(),
             problems: RefCell::default(),
         }
     }
@@ -61,6 +71,10 @@ impl<'a> Document<'a> {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
+    pub fn error(&self, place: &Place, text: impl fmt::Display) {
+        self.note(place.at, true, format!("{}: {text}", place.name));
+    }
+
     pub fn into_report(self) -> Report {
         let mut problems = self.problems.into_inner();
         problems.sort();
@@ -82,6 +96,12 @@ impl<'a> Document<'a> {
             text,
         });
     }
+}
+
+/// Where a value was.
+pub struct Place {
+    name: String,
+    at: usize,
 }
 
 /// A table. Keys that nobody asks for are reported as unknown.
@@ -208,7 +228,16 @@ impl<'a> Field<'a> {
     }
 
     pub fn warn(&self, text: impl fmt::Display) {
-        (self.document).note(self.at, false, format!("{}: {text}", self.name));
+        if !self.document.is_muted.get() {
+            (self.document).note(self.at, false, format!("{}: {text}", self.name));
+        }
+    }
+
+    pub fn place(&self) -> Place {
+        Place {
+            name: self.name.clone(),
+            at: self.at,
+        }
     }
 
     /// Reports `text` if `value` is absent.
@@ -282,6 +311,27 @@ impl<'a> Field<'a> {
     /// Relative to the file.
     pub fn path(&self) -> Option<PathBuf> {
         Some(self.document.resolve(self.string()?))
+    }
+
+    /// Like [`Field::path`], for a file that holds a secret.
+    pub fn secret_path(&self) -> Option<PathBuf> {
+        let path = self.path()?;
+        self.document.secret_files.borrow_mut().push(path.clone());
+        Some(path)
+    }
+
+    /// A string that is not empty.
+    pub fn text(&self) -> Option<String> {
+        let text = Some(self.string()?).filter(|text| !text.trim().is_empty());
+        self.require(text.map(str::to_owned), "is empty")
+    }
+
+    pub fn texts(&self) -> Option<Vec<String>> {
+        self.list(Self::text)
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.value.is_table()
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {

@@ -15,6 +15,17 @@ impl Secret {
         Self(text)
     }
 
+    /// From the contents of a variable or file, which `source` names.
+    pub fn from_line(source: &str, text: &str) -> Result<Self, String> {
+        match without_bom(text).trim() {
+            "" => Err(format!("{source} is empty")),
+            text if text.contains(char::is_control) => {
+                Err(format!("{source} holds more than one line"))
+            }
+            text => Ok(Self(text.to_owned())),
+        }
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -47,13 +58,7 @@ impl<'a> Named<'a> {
                 (field, value)
             }
         };
-        let value = value.and_then(|(source, text)| match without_bom(&text).trim() {
-            "" => Err(format!("{source} is empty")),
-            text if text.contains(char::is_control) => {
-                Err(format!("{source} holds more than one line"))
-            }
-            text => Ok(Secret(text.to_owned())),
-        });
+        let value = value.and_then(|(source, text)| Secret::from_line(&source, &text));
         Some(Self { field, value })
     }
 
@@ -63,7 +68,7 @@ impl<'a> Named<'a> {
             (Ok(secret), _) => return Some(secret.clone()),
             (Err(_), Purpose::Stdio) => {}
             (Err(reason), Purpose::Check) => self.field.warn(reason),
-            (Err(reason), Purpose::Serve) => self.field.error(reason),
+            (Err(reason), Purpose::Serve | Purpose::Login) => self.field.error(reason),
         }
         None
     }
@@ -72,7 +77,7 @@ impl<'a> Named<'a> {
 /// Where a secret came from, in words, and its text.
 type Found = Result<(String, String), String>;
 
-fn from_env(field: &Field<'_>) -> Found {
+pub(super) fn from_env(field: &Field<'_>) -> Found {
     let name = field.string().unwrap_or("_");
     if !is_variable_name(name) {
         // Not quoted: it may be the secret itself.
@@ -105,8 +110,8 @@ pub(super) fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(is_allowed)
 }
 
-fn from_file(field: &Field<'_>) -> Found {
-    let path = field.path().unwrap_or_default();
+pub(super) fn from_file(field: &Field<'_>) -> Found {
+    let path = field.secret_path().unwrap_or_default();
     match fs::read_to_string(&path) {
         Ok(text) => Ok((path.display().to_string(), text)),
         Err(error) => Err(format!("cannot read {}: {error}", path.display())),

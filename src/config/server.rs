@@ -1,14 +1,16 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::server::danger::ClientCertVerifier;
 use url::Url;
 
-use super::MIB;
 use super::reader::{Field, Table};
 use super::secret::{Named, Secret};
-use super::tls::Identity;
+use super::tls::{self, Identity};
+use super::{MIB, Purpose};
 
 #[derive(Clone)]
 pub struct Server {
@@ -16,6 +18,9 @@ pub struct Server {
     /// Absent: the cores available.
     pub threads: Option<u32>,
     pub tls: Option<Identity>,
+    pub client_verifier: Option<Arc<dyn ClientCertVerifier>>,
+    /// Where clients and browsers reach weir: an origin, without a slash at its end.
+    pub public_url: Option<String>,
     pub max_request: u64,
     pub read_timeout: Duration,
     pub write_timeout: Duration,
@@ -31,13 +36,23 @@ pub struct Server {
 
 impl Server {
     pub(super) fn read(table: &mut Table<'_>) -> Self {
+        let (tls, client_verifier) = table.section("tls", |table| {
+            let authorities = table.get("client_ca_file");
+            if let (Some(field), None) = (&authorities, table.get("cert_file")) {
+                field.error("needs TLS; add `cert_file` and `key_file`");
+            }
+            (
+                Identity::read(table),
+                authorities.as_ref().and_then(tls::read_client_verifier),
+            )
+        });
+        let secret = Named::read(table, "secret_env", "secret_file");
         let mut server = Self {
             listen: vec![Listen::Tcp((Ipv4Addr::LOCALHOST, 8080).into())],
             threads: table.get("threads").and_then(|field| field.count(1..=1024)),
-            tls: table.section("tls", |table| {
-                table.unsupported("client_ca_file");
-                Identity::read(table)
-            }),
+            tls,
+            client_verifier,
+            public_url: table.get("public_url").as_ref().and_then(read_public_url),
             max_request: 16 * MIB,
             read_timeout: Duration::from_secs(30),
             write_timeout: Duration::from_secs(30),
@@ -45,7 +60,7 @@ impl Server {
             drain: Duration::from_secs(25),
             allowed_origins: table.list("allowed_origins", read_origin),
             allowed_hosts: table.list("allowed_hosts", read_host).unwrap_or_default(),
-            secret: read_secret(table),
+            secret: secret.as_ref().and_then(read_secret),
             state_dir: Some(table.document().resolve(".weir")),
         };
         table.set(&mut server.listen, "listen", Listen::read_all);
@@ -59,6 +74,11 @@ impl Server {
         table.set(&mut server.state_dir, "state_dir", |field| {
             field.path().map(Some)
         });
+        // What it stored under another secret would be of no use to the weir that has this one.
+        if secret.is_some() && server.secret.is_none() && table.document().purpose == Purpose::Stdio
+        {
+            server.state_dir = None;
+        }
         server
     }
 }
@@ -139,8 +159,19 @@ fn read_host(field: &Field<'_>) -> Option<String> {
     )
 }
 
-fn read_secret(table: &mut Table<'_>) -> Option<Secret> {
-    let named = Named::read(table, "secret_env", "secret_file")?;
+fn read_public_url(field: &Field<'_>) -> Option<String> {
+    let url = Url::parse(field.string()?).ok();
+    let is_origin = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && &url[url::Position::AfterPort..] == "/"
+    };
+    let url = field.require(
+        url.filter(is_origin),
+        r#"must be a scheme and a host with no path, as in "https://weir.example.com""#,
+    )?;
+    Some(url.origin().ascii_serialization())
+}
+
+fn read_secret(named: &Named<'_>) -> Option<Secret> {
     let secret = named.essential()?;
     if secret.expose().len() < 32 {
         named

@@ -46,7 +46,7 @@ fn files_saved_on_windows_read_the_same() {
         ("token", &windows("second")),
     ]);
     assert_eq!(problems, [""; 0]);
-    let callers = config.unwrap().callers;
+    let callers = config.unwrap().auth.callers;
     assert_eq!(
         [0, 1].map(|index| callers[index].token.as_ref().unwrap().expose()),
         ["first", "second"]

@@ -7,6 +7,8 @@ use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::CertifiedKey;
 
 use super::reader::{Field, Table};
@@ -35,6 +37,7 @@ impl Identity {
             }
             (None, None) => return None,
         };
+        key_file.secret_path();
         let key = read_pem(&key_file).and_then(|pem| {
             let key = PrivateKeyDer::from_pem_slice(&pem).ok();
             key_file.require(
@@ -68,15 +71,7 @@ pub struct UpstreamTls {
 
 impl UpstreamTls {
     pub(super) fn update(&mut self, table: &mut Table<'_>) {
-        table.set(&mut self.roots, "ca_file", |field| {
-            let roots = read_certificates(field)?;
-            let (_, invalid) =
-                RootCertStore::empty().add_parsable_certificates(roots.iter().cloned());
-            field.require(
-                (invalid == 0).then_some(roots),
-                "holds a certificate that cannot be parsed",
-            )
-        });
+        table.set(&mut self.roots, "ca_file", read_roots);
         self.identity = Identity::read(table).or(self.identity.take());
         table.set(&mut self.server_name, "server_name", |field| {
             let name = ServerName::try_from(field.string()?.to_owned()).ok();
@@ -91,6 +86,23 @@ impl UpstreamTls {
             Some(insecure)
         });
     }
+}
+
+/// Judges clients' certificates by the authorities in a file.
+pub(super) fn read_client_verifier(field: &Field<'_>) -> Option<Arc<dyn ClientCertVerifier>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(read_roots(field)?);
+    let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto());
+    field.accept(builder.build())
+}
+
+fn read_roots(field: &Field<'_>) -> Option<Vec<CertificateDer<'static>>> {
+    let roots = read_certificates(field)?;
+    let (_, invalid) = RootCertStore::empty().add_parsable_certificates(roots.iter().cloned());
+    field.require(
+        (invalid == 0).then_some(roots),
+        "holds a certificate that cannot be parsed",
+    )
 }
 
 fn read_certificates(field: &Field<'_>) -> Option<Vec<CertificateDer<'static>>> {

@@ -6,7 +6,8 @@ use std::path::{self, PathBuf};
 use url::{Host, Url};
 
 use super::reader::{Field, Table};
-use super::secret::{self, Named};
+use super::sandbox::Sandbox;
+use super::secret;
 use super::upstream::Link;
 
 #[derive(Clone, PartialEq)]
@@ -26,6 +27,7 @@ pub struct Program {
     pub cwd: PathBuf,
     /// Its whole environment.
     pub env: BTreeMap<String, String>,
+    pub sandbox: Option<Sandbox>,
 }
 
 impl Program {
@@ -40,8 +42,6 @@ impl Program {
 
 /// What `[defaults]` and the upstream's other keys have to say about these.
 pub(super) struct Options<'a> {
-    pub is_enabled: bool,
-    pub allow_http: bool,
     pub env_allowlist: Option<&'a [String]>,
 }
 
@@ -77,22 +77,6 @@ impl Options<'_> {
             true => link.transport = Transport::Stdio(Box::new(self.read_program(table))),
             false => self.read_address(table, name, link),
         }
-        if let Some(Named { field, value }) =
-            Named::read(table, "bearer_token_env", "bearer_token_file")
-        {
-            let set = value.and_then(|token| match &mut link.transport {
-                Transport::Stdio(program) => {
-                    let name = field.string().unwrap_or_default();
-                    program.env.insert(name.into(), token.expose().into());
-                    Ok(())
-                }
-                _ => link.set_token(&token),
-            });
-            if let (Err(reason), true) = (set, self.is_enabled) {
-                field.warn(&reason);
-                link.fault = Some(reason);
-            }
-        }
     }
 
     fn read_address(&self, table: &mut Table<'_>, name: Option<Name>, link: &mut Link) {
@@ -102,11 +86,17 @@ impl Options<'_> {
             table.missing("socket_path", "is missing; say where the socket is");
         }
 
-        let allow_http = self.allow_http || socket.is_some();
+        let allow_http = link.allow_http || socket.is_some();
         let mut is_websocket = name.map(|name| name == Name::WebSocket);
         let mut read = |field: &Field<'_>| {
             let mut url = field.accept(check_url(field.string()?, allow_http))?;
             let scheme = url.scheme().replacen("ws", "http", 1);
+            if !link
+                .allowed_hosts
+                .permits(url.host_str().unwrap_or_default())
+            {
+                field.error("is on a host that `allowed_hosts` does not have");
+            }
             let says_websocket = scheme != url.scheme();
             if *is_websocket.get_or_insert(says_websocket) != says_websocket
                 && name != Some(Name::WebSocket)
@@ -181,12 +171,15 @@ impl Options<'_> {
         }
 
         let cwd = table.get("cwd").and_then(|field| read_text(&field));
-        Program {
+        let mut program = Program {
             command: command.unwrap_or_default(),
             args: table.list("args", read_text).unwrap_or_default(),
             cwd: absolute(cwd.as_deref().unwrap_or(".")),
             env,
-        }
+            sandbox: None,
+        };
+        program.sandbox = Sandbox::read(table, &program);
+        program
     }
 }
 
@@ -213,7 +206,7 @@ fn read_socket(field: &Field<'_>) -> Option<PathBuf> {
 }
 
 /// The messages never quote the URL: its query may hold a key.
-fn check_url(text: &str, allow_http: bool) -> Result<Url, String> {
+pub(super) fn check_url(text: &str, allow_http: bool) -> Result<Url, String> {
     let mut url = Url::parse(text)
         .map_err(|error| format!(r#"is not a URL ({error}); write "https://host/mcp""#))?;
     url.set_fragment(None);
@@ -257,8 +250,17 @@ const NAMES: &[(&str, Name)] = &[
     ("stdio", Name::Stdio),
     ("unix_socket", Name::UnixSocket),
 ];
-const PROGRAM_KEYS: [&str; 4] = ["command", "args", "env", "cwd"];
-const NETWORK_KEYS: [&str; 6] = [
+const PROGRAM_KEYS: [&str; 7] = [
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "sandbox",
+    "read_only_paths",
+    "state_dir",
+];
+const NETWORK_KEYS: [&str; 7] = [
+    "forward_headers",
     "url",
     "urls",
     "socket_path",

@@ -8,6 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use url::Url;
 
 use super::MIB;
+use super::credential::{self, Credential, Delivery};
+use super::issuer::Protection;
 use super::pattern::Filter;
 use super::reader::{Field, Table};
 use super::secret::Secret;
@@ -30,6 +32,9 @@ pub struct Upstream {
     pub prompts: Filter,
     pub resources: Filter,
     pub timeout: Timeouts,
+    /// The headers of a client's request that go to it.
+    pub forward_headers: Vec<HeaderName>,
+    pub protection: Option<Protection>,
     pub link: Link,
 }
 
@@ -44,6 +49,11 @@ pub struct Link {
     pub socket: Option<PathBuf>,
     /// With `Authorization`, if there is a token.
     pub headers: HeaderMap,
+    /// The first that fits a caller is used.
+    pub credentials: Vec<Arc<Credential>>,
+    pub allow_http: bool,
+    /// Bounds every URL that weir requests on its account.
+    pub allowed_hosts: Filter,
     /// Why the upstream cannot be used at all.
     pub fault: Option<String>,
     pub tls: UpstreamTls,
@@ -61,6 +71,47 @@ pub struct Link {
 }
 
 impl Link {
+    pub(super) fn new(name_servers: Vec<SocketAddr>) -> Self {
+        Self {
+            transport: Transport::Auto,
+            urls: Vec::new(),
+            socket: None,
+            headers: HeaderMap::new(),
+            credentials: Vec::new(),
+            allow_http: false,
+            allowed_hosts: Filter::All,
+            fault: None,
+            tls: UpstreamTls::default(),
+            http_version: HttpVersion::Auto,
+            name_servers,
+            lifecycle: Lifecycle::Auto,
+            isolation: Isolation::Caller,
+            connect_timeout: Duration::from_secs(5),
+            discover_timeout: Duration::from_secs(15),
+            session_timeout: Duration::from_secs(30 * 60),
+            heartbeat: Duration::from_secs(30),
+            max_sessions: None,
+            breaker: Breaker::default(),
+        }
+    }
+
+    /// `roles` are the names of a caller in the config.
+    pub fn credential_for(&self, roles: &[String]) -> Option<&Arc<Credential>> {
+        let fits = |callers: &Vec<String>| callers.iter().any(|name| roles.contains(name));
+        (self.credentials.iter()).find(|credential| credential.callers.as_ref().is_none_or(fits))
+    }
+
+    pub fn has_credential(&self) -> bool {
+        !self.credentials.is_empty() || self.headers.contains_key(header::AUTHORIZATION)
+    }
+
+    /// Whether callers reach it under different credentials.
+    pub fn is_personal(&self) -> bool {
+        self.credentials
+            .iter()
+            .any(|credential| credential.is_personal())
+    }
+
     /// A WebSocket starts in HTTP/1.1, whatever `[defaults]` says.
     pub fn spoken_version(&self) -> HttpVersion {
         match self.transport {
@@ -127,12 +178,17 @@ pub enum Isolation {
     Session,
 }
 
-pub(super) fn read_all(root: &mut Table<'_>, name_servers: &[SocketAddr]) -> Vec<Arc<Upstream>> {
-    let mut defaults = Draft::new(name_servers);
+pub(super) fn read_all(
+    root: &mut Table<'_>,
+    link: Link,
+    credentials: &credential::Context<'_>,
+) -> Vec<Arc<Upstream>> {
+    let mut defaults = Draft::new(link);
     root.section("defaults", |table| defaults.tune(table));
     let mut names = HashSet::new();
-    let read =
-        |field: &Field<'_>| field.table(|table| defaults.clone().complete(table, &mut names));
+    let read = |field: &Field<'_>| {
+        field.table(|table| defaults.clone().complete(table, &mut names, credentials))
+    };
     root.list("upstream", read).unwrap_or_default()
 }
 
@@ -162,7 +218,6 @@ pub(super) fn read_name(table: &mut Table<'_>, taken: &mut HashSet<String>) -> O
 struct Draft {
     upstream: Upstream,
     enabled: bool,
-    allow_http: bool,
     proxy_prompts: bool,
     proxy_resources: bool,
     sampling: bool,
@@ -171,25 +226,7 @@ struct Draft {
 }
 
 impl Draft {
-    fn new(name_servers: &[SocketAddr]) -> Self {
-        let link = Link {
-            transport: Transport::Auto,
-            urls: Vec::new(),
-            socket: None,
-            headers: HeaderMap::new(),
-            fault: None,
-            tls: UpstreamTls::default(),
-            http_version: HttpVersion::Auto,
-            name_servers: name_servers.to_vec(),
-            lifecycle: Lifecycle::Auto,
-            isolation: Isolation::Caller,
-            connect_timeout: Duration::from_secs(5),
-            discover_timeout: Duration::from_secs(15),
-            session_timeout: Duration::from_secs(30 * 60),
-            heartbeat: Duration::from_secs(30),
-            max_sessions: None,
-            breaker: Breaker::default(),
-        };
+    fn new(link: Link) -> Self {
         let upstream = Upstream {
             name: String::new(),
             prefix: String::new(),
@@ -205,12 +242,13 @@ impl Draft {
                 call: Duration::from_secs(5 * 60),
                 idle: Duration::from_secs(5 * 60),
             },
+            forward_headers: Vec::new(),
+            protection: None,
             link,
         };
         Self {
             upstream,
             enabled: true,
-            allow_http: false,
             proxy_prompts: true,
             proxy_resources: true,
             sampling: false,
@@ -222,7 +260,6 @@ impl Draft {
     /// Reads the keys that `[defaults]` may set too.
     fn tune(&mut self, table: &mut Table<'_>) {
         table.set(&mut self.enabled, "enabled", Field::boolean);
-        table.set(&mut self.allow_http, "allow_http", Field::boolean);
         table.set(&mut self.proxy_prompts, "proxy_prompts", Field::boolean);
         table.set(&mut self.proxy_resources, "proxy_resources", Field::boolean);
         table.set(&mut self.sampling, "sampling", Field::boolean);
@@ -244,7 +281,13 @@ impl Draft {
         table.set(&mut upstream.prompts, "expose_prompts", Filter::read);
         table.set(&mut upstream.resources, "expose_resources", Filter::read);
 
+        table.set(&mut upstream.forward_headers, "forward_headers", |field| {
+            field.list(|field| read_header_name(field.string()?, field))
+        });
+
         let link = &mut upstream.link;
+        table.set(&mut link.allow_http, "allow_http", Field::boolean);
+        table.set(&mut link.allowed_hosts, "allowed_hosts", Filter::read_hosts);
         table.set(&mut link.http_version, "http_version", |field| {
             field.choice(HTTP_VERSIONS)
         });
@@ -287,15 +330,35 @@ impl Draft {
         mut self,
         table: &mut Table<'_>,
         names: &mut HashSet<String>,
+        credentials: &credential::Context<'_>,
     ) -> Option<Arc<Upstream>> {
         let name = read_name(table, names);
         self.tune(table);
         let options = transport::Options {
-            is_enabled: self.enabled,
-            allow_http: self.allow_http,
             env_allowlist: self.env_allowlist.as_deref(),
         };
-        options.read(table, &mut self.upstream.link);
+        let link = &mut self.upstream.link;
+        options.read(table, link);
+        table.document().is_muted.set(!self.enabled);
+        credentials.assign(table, name.as_deref().unwrap_or_default(), link);
+        table.document().is_muted.set(false);
+        if let (Some(field), true) = (table.get("required"), link.is_personal()) {
+            field.error("cannot be checked, since the credential is each caller's own");
+        }
+        self.upstream.required &= !link.is_personal();
+        // What the file sets is not for a client to replace.
+        let is_set = |name: &HeaderName| {
+            let mut parts = link
+                .credentials
+                .iter()
+                .flat_map(|credential| &credential.parts);
+            link.headers.contains_key(name)
+                || parts.any(|(delivery, _)| *delivery == Delivery::Header(name.clone()))
+        };
+        self.upstream.forward_headers.retain(|name| !is_set(name));
+        self.upstream.protection = table
+            .get("protect")
+            .map(|field| field.table(Protection::read));
         table.get("display_name").and_then(|field| field.string());
         let prefix = table.get("prefix").and_then(|field| {
             let prefix = field.string()?;
@@ -325,17 +388,21 @@ impl Draft {
     }
 }
 
-fn read_header((name, field): &(&str, Field<'_>)) -> Option<(HeaderName, HeaderValue)> {
-    let name = field.require(HeaderName::try_from(*name).ok(), "is not a header name")?;
+pub(super) fn read_header_name(name: &str, field: &Field<'_>) -> Option<HeaderName> {
+    let name = field.require(HeaderName::try_from(name).ok(), "is not a header name")?;
     if name == header::AUTHORIZATION {
-        return field.require(
-            None,
-            "an Authorization header would put a secret in this file; use `bearer_token_env`",
-        );
+        let text = "an Authorization header would put a secret in this file, or pass a caller's token on; use `bearer_token_env`";
+        return field.require(None, text);
     }
-    if name.as_str().starts_with("mcp-") || OWN_HEADERS.contains(&name.as_str()) {
-        return field.require(None, "weir sets this header itself; remove it");
-    }
+    let is_own = name.as_str().starts_with("mcp-") || OWN_HEADERS.contains(&name.as_str());
+    field.require(
+        (!is_own).then_some(name),
+        "weir sets this header itself; remove it",
+    )
+}
+
+fn read_header((name, field): &(&str, Field<'_>)) -> Option<(HeaderName, HeaderValue)> {
+    let name = read_header_name(name, field)?;
     let value = HeaderValue::try_from(field.string()?.trim()).ok();
     Some((
         name,
@@ -346,21 +413,24 @@ fn read_header((name, field): &(&str, Field<'_>)) -> Option<(HeaderName, HeaderV
     ))
 }
 
-fn is_name_byte(byte: u8) -> bool {
+pub fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
 }
 
-const OWN_HEADERS: [&str; 12] = [
+const OWN_HEADERS: [&str; 15] = [
     "accept",
     "accept-encoding",
     "connection",
+    "content-encoding",
     "content-length",
     "content-type",
     "expect",
     "host",
     "keep-alive",
+    "last-event-id",
     "proxy-connection",
     "te",
+    "trailer",
     "transfer-encoding",
     "upgrade",
 ];

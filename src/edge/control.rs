@@ -14,7 +14,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::listener::Listener;
-use super::worker::{Certificate, Workers};
+use super::tls::Tls;
+use super::worker::Workers;
 use crate::catalog::Source;
 use crate::config::{Config, Purpose, Server};
 use crate::gateway::Gateway;
@@ -47,9 +48,9 @@ pub async fn serve(path: &Path, config: Config) -> Result<()> {
         );
     }
 
-    let certificate = started_with.tls.as_ref().map(Certificate::new);
+    let tls = Tls::new(&started_with);
     let gateway = Gateway::new(config);
-    let workers = Workers::start(threads, &gateway, &mut listeners, certificate.as_ref())?;
+    let workers = Workers::start(threads, &gateway, &mut listeners, tls.as_ref())?;
 
     let required = gateway
         .snapshot()
@@ -63,7 +64,7 @@ pub async fn serve(path: &Path, config: Config) -> Result<()> {
     loop {
         tokio::select! {
             ready = &mut required, if !is_ready => is_ready = ready.map(|()| true)?,
-            _ = hangup.recv() => reload(path, &gateway, &started_with, certificate.as_deref()),
+            _ = hangup.recv() => reload(path, &gateway, &started_with, tls.as_deref()),
             () = stop.requested() => break,
         }
     }
@@ -89,12 +90,7 @@ async fn await_required(sources: Vec<Arc<Source>>) -> Result<()> {
     try_join_all(checks).await.map(drop)
 }
 
-fn reload(
-    path: &Path,
-    gateway: &Gateway,
-    started_with: &Server,
-    certificate: Option<&Certificate>,
-) {
+fn reload(path: &Path, gateway: &Gateway, started_with: &Server, tls: Option<&Tls>) {
     let (config, report) = Config::load(path, Purpose::Serve);
     let Some(config) = config else {
         let errors: Vec<_> = report
@@ -114,15 +110,17 @@ fn reload(
             "server.tls",
             new.tls.is_some() != started_with.tls.is_some(),
         ),
+        (
+            "server.tls.client_ca_file",
+            new.client_verifier.is_some() && started_with.client_verifier.is_none(),
+        ),
     ] {
         if is_changed {
             tracing::warn!(key, "restart needed");
         }
     }
-    if let (Some(certificate), Some(identity)) = (certificate, &new.tls) {
-        certificate.replace(identity);
-    }
-    let (upstreams, callers) = (config.upstreams.len(), config.callers.len());
+    tls.into_iter().for_each(|tls| tls.reload(new));
+    let (upstreams, callers) = (config.upstreams.len(), config.auth.callers.len());
     gateway.reload(config);
     tracing::info!(upstreams, callers, "reloaded");
 }

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use tokio_util::io::poll_read_buf;
 
 use super::worker::Worker;
-use crate::auth::Exposure;
-use crate::gateway::{BodyError, Downstream, Gone, Head, Refusal, Response, Verb};
+use crate::auth::Arrival;
+use crate::gateway::{BodyError, Downstream, Gone, Head, Refusal, Response, Verb, Whole};
 use crate::limits::budget::MIN_WINDOW;
 use crate::net::{self, Alarm, LINGER, Socket};
 use crate::wire::answer::Format;
@@ -71,10 +71,10 @@ impl<'a> Connection<'a> {
         self.socket.take()
     }
 
-    pub async fn serve(&mut self, alarm: &mut Alarm, exposure: Exposure) {
+    pub async fn serve(&mut self, alarm: &mut Alarm, arrival: &Arrival) {
         while self.await_request(alarm).await && !self.worker.is_closed() {
             let _busy = self.worker.busy();
-            if let Err(refusal) = self.exchange(alarm, exposure).await {
+            if let Err(refusal) = self.exchange(alarm, arrival).await {
                 self.refuse(refusal);
             }
             if !self.message.keeps_alive {
@@ -108,7 +108,7 @@ impl<'a> Connection<'a> {
             )
     }
 
-    async fn exchange(&mut self, alarm: &mut Alarm, exposure: Exposure) -> Result<(), Refusal> {
+    async fn exchange(&mut self, alarm: &mut Alarm, arrival: &Arrival) -> Result<(), Refusal> {
         let mut deadline = None;
         while let Some(socket) = &mut self.socket {
             let input = socket.input.clone();
@@ -116,10 +116,7 @@ impl<'a> Connection<'a> {
             if let Some((message, size)) = parse(&input, &mut head)? {
                 socket.input.advance(size);
                 self.message = message;
-                self.worker
-                    .gateway
-                    .serve(&head, exposure, self, alarm)
-                    .await;
+                self.worker.gateway.serve(&head, arrival, self, alarm).await;
                 break;
             }
             drop(head);
@@ -230,7 +227,7 @@ impl Downstream for Connection<'_> {
             Some(Format::Events) => "\r\ncontent-type: text/event-stream\r\ncache-control: no-cache\r\nx-accel-buffering: no",
             None => "",
         });
-        if let Some((name, value)) = response.header.as_deref() {
+        for (name, value) in &response.headers {
             out.push([b"\r\n", name.as_str().as_bytes(), b": ", value.as_bytes()].concat());
         }
         if let Some(length) = response.length {
@@ -324,7 +321,7 @@ fn parse<'a>(input: &'a [u8], head: &mut Head<'a>) -> Result<Option<(Message, us
     let Some(parsed) = RequestHead::parse(input, |name, value| head.note(name, value))? else {
         return Ok(None);
     };
-    head.verb = Verb::parse(parsed.method);
+    (head.verb, head.whole) = (Verb::parse(parsed.method), Whole::Http1(input));
     (head.host, head.path, head.length) = (parsed.host, parsed.path, parsed.body.remaining());
     let message = Message {
         body: Some(parsed.body),

@@ -16,8 +16,8 @@ use tokio::time::{Instant, timeout};
 
 use super::http1::MAX_IDLE;
 use super::worker::Worker;
-use crate::auth::Exposure;
-use crate::gateway::{BodyError, Downstream, Gone, Head, Response, Verb};
+use crate::auth::Arrival;
+use crate::gateway::{BodyError, Downstream, Gone, Head, Response, Verb, Whole};
 use crate::net::{self, Alarm, Framed, LINGER, Socket};
 use crate::wire::answer::Format;
 use crate::wire::http1::{MAX_HEAD, decimal};
@@ -27,7 +27,7 @@ pub async fn serve(
     socket: Socket<protocols::Stream>,
     alarm: &mut Alarm,
     worker: &Arc<Worker>,
-    exposure: Exposure,
+    arrival: Arc<Arrival>,
     mut stopped: ShutdownWatch,
 ) {
     let (read_timeout, write_timeout) = {
@@ -60,7 +60,7 @@ pub async fn serve(
                     request,
                     reply,
                     worker.clone(),
-                    exposure,
+                    arrival.clone(),
                 )));
             }
             // A stream counts until its last frame is out, which is later than its task ends. In a
@@ -95,10 +95,11 @@ async fn serve_stream(
     request: Request<RecvStream>,
     reply: SendResponse<Bytes>,
     worker: Arc<Worker>,
-    exposure: Exposure,
+    arrival: Arc<Arrival>,
 ) {
     let (parts, body) = request.into_parts();
     let mut head = Head::default();
+    head.whole = Whole::Http2(&parts);
     (head.verb, head.path) = (Verb::parse(parts.method.as_str()), parts.uri.path());
     for (name, value) in &parts.headers {
         match name == header::CONTENT_LENGTH {
@@ -121,7 +122,7 @@ async fn serve_stream(
     };
     worker
         .gateway
-        .serve(&head, exposure, &mut stream, &mut Alarm::default())
+        .serve(&head, &arrival, &mut stream, &mut Alarm::default())
         .await;
 }
 
@@ -175,7 +176,7 @@ impl Downstream for Stream {
         if let Some(length) = response.length {
             headers.append(header::CONTENT_LENGTH, length.into());
         }
-        headers.extend(response.header.map(|header| *header));
+        headers.extend(response.headers);
 
         let is_empty = response.length == Some(0) || self.wants_no_body;
         self.reply = match reply.send_response(head, is_empty) {

@@ -5,6 +5,7 @@ mod http1;
 mod http2;
 mod listener;
 pub mod stdio;
+mod tls;
 mod worker;
 
 pub use self::control::serve;

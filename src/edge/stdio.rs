@@ -1,6 +1,7 @@
 //! The client of `weir stdio`: messages come on standard input, and go to standard output.
 
 use std::io;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -10,21 +11,19 @@ use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 use super::control::Stop;
-use crate::config::Config;
 use crate::gateway::{Duplex, Gateway, Outlet, Refusal};
 use crate::wire::lines::{self, Item};
 use crate::wire::rope::Rope;
 
-/// Serves the only caller of `config` until the input ends. `only` names an upstream to serve
+/// Serves the gateway's only caller until the input ends. `only` names an upstream to serve
 /// alone, and `first` is what has been read from `input` already.
 pub async fn serve(
-    config: Config,
+    gateway: Arc<Gateway>,
     only: Option<&str>,
     mut input: Input,
     first: Option<Message>,
 ) -> Result<()> {
     let mut stop = Stop::new()?;
-    let gateway = Gateway::new(config);
     let snapshot = gateway.snapshot();
     let caller = snapshot
         .callers

@@ -9,11 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{io, thread};
 
-use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use pingora_core::apps::ServerApp;
-use pingora_core::listeners::tls::TlsSettings;
 use pingora_core::listeners::{L4BufferSettings, ListenerConfig};
 use pingora_core::protocols::Stream;
 use pingora_core::server::configuration::ServerConf;
@@ -21,14 +19,13 @@ use pingora_core::server::{
     Fds, ListenFds, RunArgs, Server, ShutdownSignal, ShutdownSignalWatch, ShutdownWatch,
 };
 use pingora_core::services::{Service, listening};
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
 use super::listener::Listener;
+use super::tls::Tls;
 use super::{http1, http2};
-use crate::auth::Exposure;
-use crate::config::{Identity, Listen};
+use crate::auth::{Arrival, Certificate, Exposure};
+use crate::config::Listen;
 use crate::gateway::Gateway;
 use crate::net::Alarm;
 
@@ -43,7 +40,7 @@ impl Workers {
         count: usize,
         gateway: &Arc<Gateway>,
         listeners: &mut [Listener],
-        certificate: Option<&Arc<Certificate>>,
+        tls: Option<&Arc<Tls>>,
     ) -> io::Result<Self> {
         let conf = ServerConf {
             work_stealing: false,
@@ -65,9 +62,7 @@ impl Workers {
                 stopped: stopped.clone(),
             };
             for listener in &mut *listeners {
-                thread
-                    .services
-                    .push(service(&worker, listener, certificate)?);
+                thread.services.push(service(&worker, listener, tls)?);
             }
             server.add_service(thread);
             all.push(worker);
@@ -138,31 +133,11 @@ impl Drop for Busy<'_> {
     }
 }
 
-/// The listeners' certificate, which a reload replaces.
-#[derive(Debug)]
-pub struct Certificate(ArcSwap<CertifiedKey>);
-
-impl Certificate {
-    pub fn new(identity: &Identity) -> Arc<Self> {
-        Arc::new(Self(ArcSwap::new(identity.0.clone())))
-    }
-
-    pub fn replace(&self, identity: &Identity) {
-        self.0.store(identity.0.clone());
-    }
-}
-
-impl ResolvesServerCert for Certificate {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.load_full())
-    }
-}
-
 /// One worker's service for one listener, with the socket that it is to adopt.
 fn service(
     worker: &Arc<Worker>,
     listener: &mut Listener,
-    certificate: Option<&Arc<Certificate>>,
+    tls: Option<&Arc<Tls>>,
 ) -> io::Result<(listening::Service<App>, ListenFds)> {
     let (name, config) = match &listener.address {
         Listen::Tcp(address) => (
@@ -174,14 +149,11 @@ fn service(
             ListenerConfig::uds(path.display().to_string()),
         ),
     };
-    let config = match (&listener.address, certificate) {
-        (Listen::Tcp(_), Some(certificate)) => {
-            let mut tls = TlsSettings::intermediate("", "").map_err(io::Error::other)?;
-            tls.set_cert_resolver(certificate.clone());
-            tls.enable_h2();
+    let config = match (&listener.address, tls) {
+        (Listen::Tcp(_), Some(tls)) => {
             // rustls reads 4 KiB at a time.
             config
-                .tls(tls)
+                .tls(tls.settings()?)
                 .l4_buffer(L4BufferSettings::new(16 * 1024, 0))
         }
         _ => config.l4_buffer(L4BufferSettings::unbuffered()),
@@ -251,16 +223,21 @@ impl ServerApp for App {
 impl App {
     async fn serve(self: Arc<Self>, stream: Stream, stopped: ShutdownWatch) {
         let mut alarm = Alarm::default();
+        let chain = stream.get_ssl().and_then(|tls| tls.peer_cert_chain_der());
+        let arrival = Arrival {
+            exposure: self.exposure,
+            certificate: chain.and_then(Certificate::new).map(Box::new),
+        };
         let mut connection = http1::Connection::new(stream, &self.worker);
         match connection.speaks_http2(&mut alarm).await {
-            Some(false) => connection.serve(&mut alarm, self.exposure).await,
+            Some(false) => connection.serve(&mut alarm, &arrival).await,
             Some(true) => {
                 if let Some(socket) = connection.take_socket() {
                     Box::pin(http2::serve(
                         socket,
                         &mut alarm,
                         &self.worker,
-                        self.exposure,
+                        Arc::new(arrival),
                         stopped,
                     ))
                     .await;

@@ -3,8 +3,8 @@
 use http::StatusCode;
 use serde_json::json;
 
-use super::refusal::{CallLabel, Refusal, excerpt};
-use super::{Request, task};
+use super::refusal::{Refusal, excerpt};
+use super::{Request, login, task};
 use crate::catalog::{Miss, Target};
 use crate::wire::capabilities::Capabilities;
 use crate::wire::json;
@@ -49,7 +49,7 @@ pub async fn route<'a>(
         .filter(|name| name.len() <= MAX_NAME)
         .ok_or_else(|| missing_subject(kind))?;
     let viewer = request.peer.viewer();
-    match request.snapshot.catalog.route(kind, &name, viewer).await {
+    match request.peer.catalog.route(kind, &name, viewer).await {
         Ok(target) if target.entry().is_none() && viewer.capabilities != Capabilities::NONE => {
             Ok(target.relisted(kind, viewer.capabilities))
         }
@@ -83,8 +83,7 @@ async fn whole_upstream<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
     let source = source.ok_or_else(|| Refusal::unknown_method(&name, peer.era))?;
     source.discovered(tokio::time::Instant::now).await;
     if !source.is_listed() {
-        let label = CallLabel::new(request, &name);
-        return Err(Refusal::failed(&source.outage(), source, &label));
+        return Err(login::explain(request, &source.outage(), source, &name));
     }
     Ok(Aim {
         target: Target::unlisted(source.clone(), name),
@@ -104,10 +103,9 @@ fn missing_subject(kind: Kind) -> Refusal {
 fn refuse(request: &Request<'_>, miss: Miss, kind: Kind, name: &str) -> Refusal {
     let name = excerpt(name);
     match (miss, kind) {
-        (Miss::Down(source), _) => {
-            Refusal::failed(&source.outage(), &source, &CallLabel::new(request, name))
-        }
-        (Miss::Unknown, Kind::Tool) => Refusal::bad_params(format!("Unknown tool: {name}")),
+        (Miss::Down(source), _) => login::explain(request, &source.outage(), &source, name),
+        (Miss::Unknown, Kind::Tool) => login::confirm(request, name)
+            .unwrap_or_else(|| Refusal::bad_params(format!("Unknown tool: {name}"))),
         (Miss::Unknown, Kind::Prompt) => Refusal::bad_params(format!("Unknown prompt: {name}")),
         (Miss::Unknown, Kind::Resource | Kind::Template) => {
             let code = match (request.peer.era, kind) {

@@ -115,29 +115,32 @@ pub fn mirrors<'a>(request: &Request<'a>) -> Option<&'a Head<'a>> {
         .filter(|_| request.peer.era == Era::Modern)
 }
 
-/// The mirror headers for the upstream. A legacy one gets none.
-#[derive(Default)]
+/// What goes upstream in headers: mirrors, to a modern one, and what the config forwards.
 pub struct Headers<'a> {
     pub name: Option<Cow<'a, str>>,
-    pub params: ParamHeaders,
+    pub more: ParamHeaders,
 }
 
 impl<'a> Headers<'a> {
     pub fn new(request: &Request<'a>, aim: &'a Aim<'_>, era: Era) -> Self {
-        if era == Era::Legacy {
-            return Self::default();
+        let mut more = match (era, mirrors(request), aim.target.entry()) {
+            (Era::Modern, Some(head), _) => head.params(),
+            (Era::Modern, None, Some(entry)) => {
+                Param::headers(&entry.params, request.envelope.arguments)
+            }
+            _ => Vec::new(),
+        };
+        if let forwarded @ [_, ..] = &*aim.target.source.config.forward_headers {
+            more.extend(request.entry.headers(forwarded));
         }
         Self {
             name: match request.method {
+                _ if era == Era::Legacy => None,
                 Method::Complete => None,
                 Method::Other => unknown_name(request),
                 _ => Some(mirror::encode(aim.target.original())),
             },
-            params: match (mirrors(request), aim.target.entry()) {
-                (Some(head), _) => head.params(),
-                (None, Some(entry)) => Param::headers(&entry.params, request.envelope.arguments),
-                (None, None) => Vec::new(),
-            },
+            more,
         }
     }
 }

@@ -8,13 +8,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::cancel::Cancellation;
 use super::downstream::{Downstream, Part, Response};
-use super::head::Accept;
+use super::head::{Accept, Headers};
+use super::public;
 use crate::config::Server;
 use crate::net::Alarm;
 use crate::wire::answer::Format;
@@ -27,6 +28,8 @@ pub struct Client<'a, D> {
     pub cancellation: Option<Cancellation>,
     /// If the client leaves, the call runs on and its answer is discarded.
     pub may_leave: bool,
+    /// That of a web page which may read the response.
+    pub origin: Option<&'a [u8]>,
     /// How often weir has dispatched the request again.
     pub retries: u8,
     orphan: Option<SemaphorePermit<'static>>,
@@ -74,6 +77,7 @@ impl<'a, D: Downstream> Client<'a, D> {
             alarm,
             cancellation: None,
             may_leave: false,
+            origin: None,
             retries: 0,
             orphan: None,
             state: State::Silent,
@@ -141,34 +145,34 @@ impl<'a, D: Downstream> Client<'a, D> {
     }
 
     pub fn respond_empty(&mut self, status: StatusCode) {
-        self.start(status, None, Some(0), None);
-        self.io.write(Rope::default(), true);
+        self.respond_other(status, Headers::new(), Rope::default());
+    }
+
+    /// Sends a response that is not MCP.
+    pub fn respond_other(&mut self, status: StatusCode, headers: Headers, body: Rope) {
+        self.start(status, None, Some(body.len() as u64), headers);
+        self.io.write(body, true);
         self.state = State::Answered;
     }
 
     /// Sends a whole response, in place of any message that has been sent in part.
     pub fn respond(&mut self, status: StatusCode, message: Rope) {
-        self.respond_with(status, None, message);
+        self.respond_with(status, Headers::new(), message);
     }
 
-    pub fn respond_with(
-        &mut self,
-        status: StatusCode,
-        header: Option<Box<(HeaderName, HeaderValue)>>,
-        message: Rope,
-    ) {
+    pub fn respond_with(&mut self, status: StatusCode, headers: Headers, message: Rope) {
         match self.state {
             State::Silent if self.accept.json() || status != StatusCode::OK => {
                 self.start(
                     status,
                     Some(Format::Json),
                     Some(message.len() as u64),
-                    header,
+                    headers,
                 );
                 self.state = State::InJson;
             }
             State::Silent => {
-                self.start(status, Some(Format::Events), None, header);
+                self.start(status, Some(Format::Events), None, headers);
                 self.state = State::BetweenEvents;
             }
             State::InJson => return self.leave(),
@@ -180,7 +184,7 @@ impl<'a, D: Downstream> Client<'a, D> {
 
     /// Commits to a JSON body, which [`Client::send`] then fills.
     pub fn start_json(&mut self, length: Option<u64>) {
-        self.start(StatusCode::OK, Some(Format::Json), length, None);
+        self.start(StatusCode::OK, Some(Format::Json), length, Headers::new());
         self.state = State::InJson;
     }
 
@@ -319,7 +323,7 @@ impl<'a, D: Downstream> Client<'a, D> {
 
     fn start_events(&mut self) {
         if self.state == State::Silent {
-            self.start(StatusCode::OK, Some(Format::Events), None, None);
+            self.start(StatusCode::OK, Some(Format::Events), None, Headers::new());
             self.state = State::BetweenEvents;
         }
     }
@@ -329,13 +333,16 @@ impl<'a, D: Downstream> Client<'a, D> {
         status: StatusCode,
         format: Option<Format>,
         length: Option<u64>,
-        header: Option<Box<(HeaderName, HeaderValue)>>,
+        mut headers: Headers,
     ) {
+        if let Some(origin) = self.origin {
+            public::allow_origin(&mut headers, origin);
+        }
         self.io.start(Response {
             status,
             format,
             length,
-            header,
+            headers,
         });
     }
 

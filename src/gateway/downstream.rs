@@ -3,8 +3,9 @@
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::StatusCode;
 
+use super::head::Headers;
 use crate::wire::answer::Format;
 use crate::wire::rope::Rope;
 use crate::wire::{http1, sse};
@@ -90,7 +91,7 @@ pub struct Response {
     pub format: Option<Format>,
     /// Absent if the body is streamed.
     pub length: Option<u64>,
-    pub header: Option<Box<(HeaderName, HeaderValue)>>,
+    pub headers: Headers,
 }
 
 pub enum BodyError {

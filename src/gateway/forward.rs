@@ -13,7 +13,7 @@ use super::flight::{Flight, Stop};
 use super::input::{self, Door, Watch};
 use super::refusal::Refusal;
 use super::sequel::Sequel;
-use super::{Next, Request, body, bridge, task};
+use super::{Next, Request, body, bridge, login, task};
 use crate::catalog::Source;
 use crate::limits::budget::{Hold, MIN_WINDOW, Share};
 use crate::upstream::{self, Reply};
@@ -39,6 +39,11 @@ pub async fn start<D: Downstream>(
     if let (Some(session), None) = (peer.session, &client.cancellation) {
         client.cancellation = Some(cancellations.register(session.nonce, request.id));
     }
+    if let (Some(state), 0) = (request.envelope.request_state, client.retries)
+        && let Some(wait) = login::Wait::resume(request, state)
+    {
+        return Ok(Sequel::Login(wait).into());
+    }
     let aim = aim::find(request).await?;
     let mirrors = bridge::mirrors(request);
     if let (Some(head), Method::CallTool, Some(entry)) =
@@ -60,6 +65,9 @@ pub async fn start<D: Downstream>(
     let now = Instant::now();
     let flight = (slots.flight).insert(Flight::new(source, request, &aim, logs, now));
     client.begin_call(now, flight.expires_at);
+    if flight.source.upstream.credential().is_some() {
+        request.gateway.leases.note(&flight.label, flight.source);
+    }
     match send(request, &aim, flight.deadline(now), flight, client).await {
         // weir made the headers itself, from a schema that has changed since. The tool has not run.
         Ok(reply)
@@ -71,6 +79,9 @@ pub async fn start<D: Downstream>(
             Ok(Sequel::Relist(body, flight.source.clone(), peer.capabilities).into())
         }
         Ok(reply) => Ok(Next::Relay(reply)),
+        Err(Stop::Failed(failure)) if failure.kind == failure::Kind::NeedsLogin => Err(
+            login::explain(request, &failure, flight.source, aim.target.original()),
+        ),
         Err(stop) => {
             flight.abandon(stop, client);
             Ok(Next::Done)
@@ -116,7 +127,7 @@ async fn send<D: Downstream>(
             known => known.name(),
         },
         name: headers.name.as_deref(),
-        params: &headers.params,
+        headers: &headers.more,
         body: bridge::body(request, aim, flight),
         id: flight.rules.sent_id.clone(),
         max_response: flight.source.config.max_response,

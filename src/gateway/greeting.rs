@@ -17,7 +17,7 @@ use crate::wire::revision::Era;
 pub async fn members(request: &Request<'_>) -> String {
     let peer = &request.peer;
     let (mut capabilities, mut instructions) = (Method::capabilities(), String::new());
-    for source in request.snapshot.catalog.visible(peer.viewer()) {
+    for source in request.peer.catalog.visible(peer.viewer()) {
         match peer.only {
             Some(_) => source.discovered(Instant::now).await,
             None => source.warmed_up().await,

@@ -1,9 +1,13 @@
-//! The parts of a request's head that weir reads. No other header goes any further.
+//! The parts of a request's head that weir reads. Another header goes further only if the config
+//! says so.
 
+use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
-use crate::wire::http1::is_named;
+use crate::wire::http1::{RequestHead, is_named};
 use crate::wire::mirror::{PARAM_PREFIX, ParamHeaders};
+
+pub type Headers = Vec<(HeaderName, HeaderValue)>;
 
 #[derive(Default)]
 pub struct Head<'a> {
@@ -13,6 +17,7 @@ pub struct Head<'a> {
     /// The declared length of the body.
     pub length: Option<u64>,
     pub host: Option<&'a [u8]>,
+    pub whole: Whole<'a>,
     pub(super) origin: Option<&'a [u8]>,
     pub(super) authorization: Option<&'a [u8]>,
     pub(super) content_type: Option<&'a [u8]>,
@@ -26,7 +31,46 @@ pub struct Head<'a> {
     pub(super) repeats: Repeats,
 }
 
+/// All of a head, for what few requests need.
+#[derive(Clone, Copy)]
+pub enum Whole<'a> {
+    Http1(&'a [u8]),
+    Http2(&'a Parts),
+}
+
+impl Default for Whole<'_> {
+    fn default() -> Self {
+        Self::Http1(&[])
+    }
+}
+
 impl<'a> Head<'a> {
+    pub(super) fn query(&self) -> &'a str {
+        match self.whole {
+            Whole::Http1(bytes) => (RequestHead::parse(bytes, |_, _| {}).ok().flatten())
+                .map_or("", |head| head.query()),
+            Whole::Http2(parts) => parts.uri.query().unwrap_or_default(),
+        }
+    }
+
+    /// The headers of these names, copied.
+    pub(super) fn copy(&self, names: &[HeaderName]) -> Headers {
+        let mut copies = Headers::new();
+        let mut note = |name: &str, value: &[u8]| {
+            let name = names
+                .iter()
+                .find(|known| known.as_str().eq_ignore_ascii_case(name));
+            copies.extend(name.cloned().zip(HeaderValue::from_bytes(value).ok()));
+        };
+        match self.whole {
+            _ if names.is_empty() => {}
+            Whole::Http1(bytes) => _ = RequestHead::parse(bytes, note),
+            Whole::Http2(parts) => (parts.headers.iter())
+                .for_each(|(name, value)| note(name.as_str(), value.as_bytes())),
+        }
+        copies
+    }
+
     #[inline]
     pub fn note(&mut self, name: &'a str, value: &'a [u8]) {
         let (slot, repeated) = match name.len() {
@@ -79,6 +123,7 @@ pub enum Verb {
     Get,
     Delete,
     Head,
+    Options,
     #[default]
     Other,
 }
@@ -89,6 +134,7 @@ impl Verb {
             "POST" => Self::Post,
             "GET" => Self::Get,
             "DELETE" => Self::Delete,
+            "OPTIONS" => Self::Options,
             "HEAD" => Self::Head,
             _ => Self::Other,
         }

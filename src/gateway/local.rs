@@ -9,8 +9,8 @@ use serde_json::json;
 use super::client::Client;
 use super::downstream::Downstream;
 use super::pipe::Origin;
-use super::refusal::{CallLabel, Refusal};
-use super::{Next, Request, greeting, listen};
+use super::refusal::Refusal;
+use super::{Next, Request, greeting, listen, login};
 use crate::auth::{self, ClientSession};
 use crate::wire::capabilities::Capabilities;
 use crate::wire::envelope::Envelope;
@@ -75,14 +75,14 @@ async fn initialize<D: Downstream>(
     let header = match request.entry.origin() {
         Some(Origin::Batch) => return Err(Refusal::invalid("initialize cannot be in a batch")),
         // The stream is the session.
-        Some(_) => None,
+        Some(_) => Vec::new(),
         None => {
             let id = request
                 .snapshot
                 .sealer
                 .seal(&session, request.peer.caller)?;
             let id = HeaderValue::try_from(id).map_err(std::io::Error::other)?;
-            Some(Box::new((HeaderName::from_static("mcp-session-id"), id)))
+            vec![(HeaderName::from_static("mcp-session-id"), id)]
         }
     };
     let members = greeting::members(request).await;
@@ -121,22 +121,29 @@ async fn list(request: &Request<'_>, kind: Kind) -> Result<Rope, Refusal> {
         ));
     }
     let peer = &request.peer;
-    let view = request
-        .snapshot
-        .catalog
-        .view(kind, peer.viewer(), peer.era)
-        .await;
+    let view = peer.catalog.view(kind, peer.viewer(), peer.era).await;
     if let Some(source) = peer
         .only
         .filter(|source| !source.is_listed() && !view.missing.is_empty())
     {
-        let label = CallLabel::new(request, "");
-        return Err(Refusal::failed(&source.outage(), source, &label));
+        return Err(login::explain(request, &source.outage(), source, ""));
     }
 
     Ok(reply::result(request.id, |out| {
         out.push(format!(r#""{}":["#, kind.list_key()));
         out.append(&view.entries);
+        let stand_ins = view.missing.iter().filter(|_| kind == Kind::Tool);
+        for (index, tool) in stand_ins
+            .filter_map(|source| login::tool(request, source))
+            .enumerate()
+        {
+            out.push(if index > 0 || !view.entries.is_empty() {
+                ","
+            } else {
+                ""
+            });
+            out.push(tool);
+        }
         out.push("]");
         if peer.era == Era::Modern {
             add_modern_members(

@@ -21,11 +21,14 @@ mod forward;
 mod greeting;
 mod head;
 mod input;
+mod lease;
 mod listen;
 mod local;
+mod login;
 mod notice;
 mod peer;
 mod pipe;
+mod public;
 mod refusal;
 mod relay;
 mod sequel;
@@ -44,13 +47,14 @@ use self::cancel::Cancellations;
 use self::client::Client;
 pub use self::downstream::{BodyError, Downstream, Gone, Response};
 use self::forward::Slots;
-pub use self::head::{Head, Verb};
+pub use self::head::{Head, Verb, Whole};
 use self::peer::Peer;
 pub use self::pipe::{Duplex, Outlet};
+use self::pipe::{Origin, Pass};
 pub use self::refusal::Refusal;
 use self::sequel::Sequel;
 pub use self::snapshot::Snapshot;
-use crate::auth::Exposure;
+use crate::auth::Arrival;
 use crate::config::Config;
 use crate::net::Alarm;
 use crate::upstream::Reply;
@@ -61,6 +65,7 @@ pub struct Gateway {
     snapshot: ArcSwap<Snapshot>,
     cancellations: Cancellations,
     answers: input::Answers,
+    leases: lease::Leases,
     parked: input::Lot,
     sessions: listen::Sessions,
     streams: pipe::sse::Streams,
@@ -74,6 +79,7 @@ impl Gateway {
             snapshot: ArcSwap::from_pointee(Snapshot::new(config, None)),
             cancellations: Cancellations::new(),
             answers: input::Answers::new(),
+            leases: lease::Leases::default(),
             parked: input::Lot::default(),
             sessions: listen::Sessions::default(),
             streams: pipe::sse::Streams::default(),
@@ -95,9 +101,8 @@ impl Gateway {
 
     /// Ends every upstream session, and waits for children to exit.
     pub async fn close(&self) {
-        let snapshot = self.snapshot();
-        let sources = snapshot.catalog.sources().iter();
-        futures_util::future::join_all(sources.map(|source| source.upstream.close())).await;
+        let sources = self.snapshot().catalog.all_sources();
+        futures_util::future::join_all(sources.iter().map(|source| source.upstream.close())).await;
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -105,14 +110,14 @@ impl Gateway {
     }
 
     /// Answers one request. `alarm` is lent so that a connection needs only one timer.
-    pub fn serve<D: Downstream>(
-        self: &Arc<Self>,
-        head: &Head<'_>,
-        exposure: Exposure,
-        io: &mut D,
-        alarm: &mut Alarm,
+    pub fn serve<'a, D: Downstream>(
+        self: &'a Arc<Self>,
+        head: &'a Head<'a>,
+        arrival: &'a Arrival,
+        io: &'a mut D,
+        alarm: &'a mut Alarm,
     ) -> impl Future<Output = ()> {
-        self.run(Entry::Http(head, exposure), None, io, alarm)
+        self.run(Entry::Http(head, arrival), None, io, alarm)
     }
 
     /// `given` is the message, if it is not to be read from `io`.
@@ -125,6 +130,7 @@ impl Gateway {
     ) {
         let mut snapshot = self.snapshot();
         let mut client = Client::new(io, alarm, &snapshot.server, entry.accept());
+        client.origin = entry.page(&snapshot);
         loop {
             let sequel = {
                 let (mut source, mut flight) = (None, None);
@@ -166,27 +172,39 @@ impl Gateway {
         client: &mut Client<'_, D>,
         slots: Slots<'_, '_>,
     ) -> Result<Next, Refusal> {
-        let admitted = entry.admit(&snapshot)?;
+        let admitted = match entry.admit(&snapshot) {
+            Ok(admitted) => admitted,
+            Err(barred) => match Box::pin(public::receive(&snapshot, entry, barred, client)).await?
+            {
+                Some(admitted) => admitted,
+                None => return Ok(Next::Done),
+            },
+        };
         let body = match (given, entry.head()) {
             (Some(body), _) => *body,
             (None, Some(head)) if head.verb == Verb::Post => {
                 body::read(client, head.length, &snapshot).await?
             }
             (None, Some(head)) if head.verb == Verb::Delete => {
-                notice::end_session(self, &snapshot, &admitted)?;
+                notice::end_session(self, &admitted)?;
                 client.respond_empty(StatusCode::OK);
                 return Ok(Next::Done);
             }
             (None, _) => return listen::open(self, &admitted).map(Next::from),
         };
         if let Endpoint::Messages(stream) = admitted.endpoint {
-            Box::pin(self.streams.post(stream, admitted.caller, body)).await?;
+            Box::pin(self.streams.post(
+                stream,
+                Pass::new(&snapshot, entry, &Peer::legacy(&admitted), Origin::Sse),
+                body,
+            ))
+            .await?;
             client.respond_empty(StatusCode::ACCEPTED);
             return Ok(Next::Done);
         }
         let envelope = match Envelope::parse(&body) {
             Err(envelope::Error::Batch) => {
-                return pipe::batch::open(entry, &admitted, &body).map(Next::from);
+                return pipe::batch::open(&snapshot, entry, &admitted, &body).map(Next::from);
             }
             parsed => parsed?,
         };
@@ -197,7 +215,7 @@ impl Gateway {
             return Ok(Next::Done);
         };
 
-        let (peer, method) = Peer::identify(entry, &envelope, method, admitted)
+        let (peer, method) = Peer::identify(entry, &envelope, method, &admitted)
             .map_err(|refusal| refusal.for_request(id))?;
         let request = Request {
             gateway: self,
@@ -208,6 +226,7 @@ impl Gateway {
             id,
             method,
             peer,
+            is_retry: client.retries > 0,
         };
         match method.is_forwarded() {
             true => forward::start(&request, client, slots).await,
@@ -228,6 +247,8 @@ struct Request<'a> {
     id: &'a str,
     method: Method,
     peer: Peer<'a>,
+    /// weir is dispatching it again, and may have edited it.
+    is_retry: bool,
 }
 
 /// What is left to do for a request.

@@ -33,7 +33,7 @@ pub async fn take(
             }
         }
         Some("roots/list_changed") => {
-            for source in snapshot.catalog.visible(peer.viewer()) {
+            for source in peer.catalog.visible(peer.viewer()) {
                 let party = peer.party(source);
                 if party.declared.has_any(Capabilities::ROOTS) {
                     source
@@ -63,17 +63,13 @@ fn is_foreign(name: &str) -> bool {
 }
 
 /// Frees what weir and its upstreams keep for the session. The id itself stays valid.
-pub fn end_session(
-    gateway: &Gateway,
-    snapshot: &Snapshot,
-    admitted: &Admitted<'_>,
-) -> Result<(), Refusal> {
+pub fn end_session(gateway: &Gateway, admitted: &Admitted<'_>) -> Result<(), Refusal> {
     admitted.check_session()?;
     let peer = Peer::legacy(admitted);
     let session =
         (peer.session).ok_or_else(|| Refusal::invalid("DELETE needs an Mcp-Session-Id header"))?;
     gateway.sessions.end(session.nonce);
-    for source in snapshot.catalog.sources() {
+    for source in peer.catalog.sources() {
         let party = peer.party(source);
         if matches!(party.scope, Scope::Client(_)) {
             source.upstream.end_session(party);

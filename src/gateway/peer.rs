@@ -9,7 +9,7 @@ use super::head::Head;
 use super::pipe::Origin;
 use super::refusal::Refusal;
 use crate::auth::{Caller, ClientSession};
-use crate::catalog::{Source, Viewer};
+use crate::catalog::{Catalog, Source, Viewer};
 use crate::config::Isolation;
 use crate::upstream::{Party, Scope};
 use crate::wire::capabilities::Capabilities;
@@ -22,6 +22,7 @@ use crate::wire::{json, mirror};
 /// The client behind a request.
 pub struct Peer<'a> {
     pub caller: &'a Arc<Caller>,
+    pub catalog: &'a Catalog,
     /// The upstream in the path. Absent on the merged endpoint.
     pub only: Option<&'a Arc<Source>>,
     pub era: Era,
@@ -35,7 +36,7 @@ impl<'a> Peer<'a> {
         entry: Entry<'_>,
         envelope: &Envelope<'_>,
         method: &str,
-        admitted: Admitted<'a>,
+        admitted: &'a Admitted<'a>,
     ) -> Result<(Self, Method), Refusal> {
         let name = json::string(method).unwrap_or_default();
         let era = envelope.version.map_or(Era::Legacy, |_| Era::Modern);
@@ -46,15 +47,16 @@ impl<'a> Peer<'a> {
             }
             (Era::Modern, _) => check_modern(entry.head(), envelope, &name, method)?,
             (Era::Legacy, Entry::Http(head, _)) if method != Some(Method::Initialize) => {
-                check_legacy(head, &admitted)?;
+                check_legacy(head, admitted)?;
             }
             (Era::Legacy, _) => {}
         }
         let method = method.ok_or_else(|| Refusal::unknown_method(&name, era))?;
         let session = admitted.session.filter(|_| era == Era::Legacy);
         let peer = Self {
-            caller: admitted.caller,
-            only: admitted.only,
+            caller: &admitted.caller,
+            catalog: admitted.catalog(),
+            only: admitted.only(),
             era,
             session,
             capabilities: match (era, session) {
@@ -67,10 +69,11 @@ impl<'a> Peer<'a> {
     }
 
     /// The client of a message that is not a request.
-    pub fn legacy(admitted: &Admitted<'a>) -> Self {
+    pub fn legacy(admitted: &'a Admitted<'a>) -> Self {
         Self {
-            caller: admitted.caller,
-            only: admitted.only,
+            caller: &admitted.caller,
+            catalog: admitted.catalog(),
+            only: admitted.only(),
             era: Era::Legacy,
             session: admitted.session,
             capabilities: admitted.viewer().capabilities,

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use compact_str::CompactString;
-use http::{HeaderName, HeaderValue, StatusCode, header};
+use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
 use super::Request;
 use super::client::Client;
 use super::downstream::{Downstream, Response};
-use crate::auth::{Caller, Denial};
+use super::head::Headers;
+use crate::auth::{self, Caller};
 use crate::catalog::Source;
 use crate::wire::answer::Format;
 use crate::wire::failure::{Failure, Kind, Stage};
@@ -28,7 +29,9 @@ struct Inner {
     code: i32,
     text: Cow<'static, str>,
     data: Option<Value>,
-    header: Option<Box<(HeaderName, HeaderValue)>>,
+    headers: Headers,
+    /// The members of a result, to send in place of the error.
+    result: Option<String>,
     id: CompactString,
 }
 
@@ -38,6 +41,8 @@ pub struct CallLabel {
     pub caller: Arc<Caller>,
     pub method: Method,
     pub item: CompactString,
+    /// Enough of the client's session to tell it from the caller's others.
+    session: u32,
 }
 
 impl CallLabel {
@@ -46,7 +51,18 @@ impl CallLabel {
             caller: request.peer.caller.clone(),
             method: request.method,
             item: excerpt(item).into(),
+            session: request
+                .peer
+                .session
+                .map_or(0, |session| session.nonce as u32),
         }
+    }
+
+    /// Names this caller's use, in this session, of the upstream's credential.
+    pub fn lease(&self, source: &Source) -> Option<u64> {
+        let (caller, session) = (self.caller.id.to_string(), self.session.to_string());
+        (source.config.link.has_credential())
+            .then(|| auth::digest(&["lease", &caller, source.name(), &session]) as u64)
     }
 }
 
@@ -58,7 +74,8 @@ impl Refusal {
             code,
             text: text.into(),
             data: None,
-            header: None,
+            headers: Headers::new(),
+            result: None,
             id: "null".into(),
         }))
     }
@@ -131,6 +148,21 @@ impl Refusal {
     /// A call that got no answer from its upstream. It is logged under the request id in its text.
     #[cold]
     pub(super) fn failed(failure: &Failure, source: &Source, label: &CallLabel) -> Self {
+        let advice = match (failure.kind, failure.retryable) {
+            (Kind::TooLarge, _) => "The call ran; ask for less data",
+            (_, true) => "The call did not run; try again later",
+            (_, false) => "The call may have run; check before repeating it",
+        };
+        Self::failed_with(failure, source, label, advice)
+    }
+
+    #[cold]
+    pub(super) fn failed_with(
+        failure: &Failure,
+        source: &Source,
+        label: &CallLabel,
+        advice: &str,
+    ) -> Self {
         let (upstream, kind) = (source.name(), failure.kind.as_str());
         let request_id = format!("{:016x}", fastrand::u64(..));
         if let Some(suppressed) = source.may_log() {
@@ -140,6 +172,7 @@ impl Refusal {
                 upstream,
                 method = label.method.name(),
                 item = label.item.as_str(),
+                lease = label.lease(source).map(|lease| format!("{lease:016x}")),
                 kind,
                 reason = failure.to_string(),
                 suppressed = (suppressed > 0).then_some(suppressed),
@@ -147,12 +180,8 @@ impl Refusal {
             );
         }
 
-        let advice = match (failure.kind, failure.retryable) {
-            (Kind::TooLarge, _) => "The call ran; ask for less data",
-            (_, true) => "The call did not run; try again later",
-            (_, false) => "The call may have run; check before repeating it",
-        };
-        let stage = failure.stage.map(Stage::as_str);
+        let stage = failure.stage.filter(|_| failure.kind != Kind::NeedsLogin);
+        let stage = stage.map(Stage::as_str);
         let text = format!(
             "The upstream \"{upstream}\" {}{}. {advice}. (request {request_id})",
             failure.what,
@@ -172,13 +201,33 @@ impl Refusal {
         Self::new(StatusCode::OK, failure.kind.code(), text).with_data(data)
     }
 
+    /// An answer that ends a request as an error would.
+    pub(super) fn result(members: String) -> Self {
+        let mut refusal = Self::new(StatusCode::OK, 0, "");
+        refusal.0.result = Some(members);
+        refusal
+    }
+
+    pub(super) fn with_code(mut self, code: i32) -> Self {
+        self.0.code = code;
+        self
+    }
+
+    /// Adds to an object of data.
+    pub(super) fn with_member(mut self, name: &str, value: Value) -> Self {
+        self.0.data.get_or_insert_default()[name] = value;
+        self
+    }
+
     pub(super) fn with_data(mut self, data: Value) -> Self {
         self.0.data = Some(data);
         self
     }
 
-    pub(super) fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
-        self.0.header = Some(Box::new((name, HeaderValue::from_static(value))));
+    pub(super) fn with_header(mut self, name: HeaderName, value: &str) -> Self {
+        self.0
+            .headers
+            .extend(HeaderValue::from_str(value).ok().map(|value| (name, value)));
         self
     }
 
@@ -192,7 +241,7 @@ impl Refusal {
     #[cold]
     pub(super) fn send<D: Downstream>(self, client: &mut Client<'_, D>) {
         let (response, message) = self.into_response();
-        client.respond_with(response.status, response.header, message);
+        client.respond_with(response.status, response.headers, message);
     }
 
     pub fn into_response(self) -> (Response, Rope) {
@@ -201,15 +250,19 @@ impl Refusal {
             code,
             text,
             data,
-            header,
+            headers,
+            result,
             id,
         } = *self.0;
-        let message = reply::error(&id, code, &text, data.as_ref());
+        let message = match result {
+            Some(members) => reply::result(&id, |out| out.push(members)),
+            None => reply::error(&id, code, &text, data.as_ref()),
+        };
         let response = Response {
             status,
             format: Some(Format::Json),
             length: Some(message.len() as u64),
-            header,
+            headers,
         };
         (response, message)
     }
@@ -248,20 +301,6 @@ impl From<http1::Error> for Refusal {
             _ => StatusCode::BAD_REQUEST,
         };
         Self::http(status, format!("Invalid HTTP: {error}"))
-    }
-}
-
-impl From<Denial> for Refusal {
-    #[cold]
-    fn from(denial: Denial) -> Self {
-        let (text, challenge) = match denial {
-            Denial::NoToken => ("Send a token in the header Authorization: Bearer", "Bearer"),
-            Denial::BadToken => (
-                "The bearer token is not valid",
-                r#"Bearer error="invalid_token""#,
-            ),
-        };
-        Self::http(StatusCode::UNAUTHORIZED, text).with_header(header::WWW_AUTHENTICATE, challenge)
     }
 }
 

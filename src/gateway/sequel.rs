@@ -10,7 +10,7 @@ use super::client::Client;
 use super::downstream::Downstream;
 use super::pipe::{batch, sse};
 use super::refusal::Refusal;
-use super::{Gateway, input, listen};
+use super::{Gateway, input, listen, login};
 use crate::catalog::Source;
 use crate::wire::capabilities::Capabilities;
 
@@ -19,6 +19,7 @@ pub enum Sequel {
     Again(Bytes),
     /// Dispatch it once the upstream has been listed anew to a client with these capabilities.
     Relist(Bytes, Arc<Source>, Capabilities),
+    Login(login::Wait),
     Round(input::Round),
     Attend(input::Visit),
     Listen(listen::Stream),
@@ -40,6 +41,7 @@ impl Sequel {
                 let listed = client.wait(pin!(source.rediscovered(capabilities))).await;
                 return Ok(listed.ok().map(|()| body));
             }
+            Self::Login(wait) => return Ok(client.wait(Box::pin(wait.finish())).await.ok()),
             Self::Round(round) => return Box::pin(round.play(gateway, client)).await,
             Self::Attend(visit) => Box::pin(visit.attend(gateway, client)).await?,
             Self::Listen(stream) => Box::pin(stream.run(gateway, entry, client)).await,

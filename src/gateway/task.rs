@@ -41,7 +41,7 @@ pub fn seal(request: &Request<'_>, source: &Source, home: Home) -> Box<MapId> {
     let place = format!("{}\n{}\n{}", source.name(), home.replica, home.declared.0);
     Box::new(move |id| {
         let id = json::string(id).unwrap_or_default();
-        sealer.wrap(Purpose::Task, &caller, &[&place, &id])
+        sealer.wrap(Purpose::Task, caller.id, &[&place, &id])
     })
 }
 
@@ -53,8 +53,8 @@ pub fn find<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
     }
     let found = || {
         let [upstream, replica, declared, id] =
-            (request.snapshot.sealer).unwrap(Purpose::Task, peer.caller, subject?)?;
-        let source = (request.snapshot.catalog.source(&upstream))
+            (request.snapshot.sealer).unwrap(Purpose::Task, peer.caller.id, subject?)?;
+        let source = (request.peer.catalog.source(&upstream))
             .filter(|source| peer.only.is_none_or(|only| Arc::ptr_eq(only, source)))
             .filter(|_| peer.caller.allow.permits_some(&upstream))?;
         Some(Aim {
@@ -73,7 +73,7 @@ pub fn find<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
 pub fn unseal_result(sealer: &Sealer, caller: &Caller, result: &str) -> String {
     let mut edits = Edits::new(result);
     if let Some(sealed) = json::get(result, &["_meta", RELATED_TASK_KEY, "taskId"])
-        && let Some([_, _, _, id]) = sealer.unwrap(Purpose::Task, caller, sealed)
+        && let Some([_, _, _, id]) = sealer.unwrap(Purpose::Task, caller.id, sealed)
     {
         edits.replace(sealed, json::quote(&id));
     }

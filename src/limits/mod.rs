@@ -3,5 +3,6 @@
 pub mod backoff;
 pub mod breaker;
 pub mod budget;
+pub mod lapsing;
 pub mod meter;
 pub mod quota;

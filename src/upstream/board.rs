@@ -40,6 +40,8 @@ pub struct Board {
     pub postbox: Postbox,
     pub hub: Arc<Hub>,
     pub ended: CancellationToken,
+    /// Cancelled once it has ended, or is to take no new calls.
+    pub outdated: CancellationToken,
     serial: u64,
     state: Mutex<State>,
 }
@@ -79,12 +81,14 @@ pub struct Letter {
 
 impl Board {
     pub fn new(hub: &Arc<Hub>, party: Party, owner: &Arc<Endpoint>, postbox: Postbox) -> Arc<Self> {
+        let ended = hub.closing.child_token();
         Arc::new(Self {
             party,
             owner: owner.clone(),
             postbox,
             hub: hub.clone(),
-            ended: hub.closing.child_token(),
+            outdated: ended.child_token(),
+            ended,
             serial: fastrand::u64(..),
             state: Mutex::default(),
         })

@@ -18,6 +18,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::board::{Asker, Board, Occupant, Recipient, Seat};
+use super::credential::{Credential, Key};
 use super::endpoint::{Endpoint, Ticket};
 use super::exchange::{Event, Exchange, Head, Outgoing, Request};
 use super::handshake::Opener;
@@ -214,7 +215,9 @@ impl<'a> Call<'a> {
             ..Request::default()
         };
         // These failures say that the `GET` did not run. The call did.
-        let fetched = endpoint.fetch(self.hop.address(&request)).await;
+        let fetched = endpoint
+            .fetch(self.hop.address(&request), self.upstream.credential())
+            .await;
         let (head, exchange) = fetched.map_err(|cause| refused().because(cause))?;
         self.exchange = Some(exchange);
         match head {
@@ -377,7 +380,10 @@ impl<'a> Call<'a> {
             Some(board) if board.is_channel() => {
                 Box::pin(self.post(board.clone(), request)).await?
             }
-            _ => self.reach(request).await?,
+            _ => match self.upstream.credential() {
+                None => self.reach(request, None).await?,
+                Some(credential) => Box::pin(self.reach_with(credential, request)).await?,
+            },
         };
         let Some(head) = head else { return Ok(None) };
         let mut reply = Reply {
@@ -406,9 +412,35 @@ impl<'a> Call<'a> {
         Ok(Some(reply))
     }
 
+    /// A request that was refused for its credential has not run, and gets one more try.
+    async fn reach_with(
+        &mut self,
+        credential: &Credential,
+        request: &Request<'_>,
+    ) -> Result<Option<Head>, Failure> {
+        let mut may_retry = true;
+        loop {
+            let key = credential.key().await?;
+            match self.reach(request, Some(&key)).await? {
+                Some(head) if head.is_unauthorized() => {
+                    self.finish_exchange();
+                    self.ticket = None;
+                    credential
+                        .replace(&key, &head, std::mem::take(&mut may_retry))
+                        .await?;
+                }
+                head => return Ok(head),
+            }
+        }
+    }
+
     /// Sends the request to one replica after another, until one answers. `None` if the session's
     /// owner is out of reach and another replica could open a new one.
-    async fn reach(&mut self, request: &Request<'_>) -> Result<Option<Head>, Failure> {
+    async fn reach(
+        &mut self,
+        request: &Request<'_>,
+        key: Option<&Key>,
+    ) -> Result<Option<Head>, Failure> {
         let (mut tried, mut refusals, mut last) = (SmallVec::<[usize; 2]>::new(), 0, None);
         let has_replicas = self.upstream.endpoints.len() > 1;
         if let (Some(aside), Hop::Session(session)) = (&mut self.aside, &self.hop) {
@@ -435,7 +467,13 @@ impl<'a> Call<'a> {
             let failure = match ticket
                 .endpoint
                 .pool()?
-                .start(self.hop.address(request), now)
+                .start(
+                    Outgoing {
+                        key,
+                        ..self.hop.address(request)
+                    },
+                    now,
+                )
                 .await
             {
                 Err(failure) => failure,
@@ -552,6 +590,7 @@ impl Hop {
             request,
             revision,
             session: None,
+            key: None,
         }
     }
 }

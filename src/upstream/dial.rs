@@ -1,9 +1,8 @@
 //! From a URL to an open connection: DNS, TCP or a Unix socket, and TLS.
 
-use std::cell::OnceCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -32,8 +31,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Transport for T {}
 /// What the upstreams of one config file share. Each part is set up when the first needs it.
 #[derive(Default)]
 pub struct Network {
-    resolver: OnceCell<Result<Arc<TokioResolver>, String>>,
-    roots: OnceCell<Arc<RootCertStore>>,
+    resolver: OnceLock<Result<Arc<TokioResolver>, String>>,
+    roots: OnceLock<Arc<RootCertStore>>,
 }
 
 pub struct Dialer {

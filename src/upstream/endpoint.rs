@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use http::{HeaderMap, HeaderValue, header};
 use thread_local::ThreadLocal;
 use tokio::runtime::Handle;
@@ -13,8 +14,9 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use url::{Position, Url};
 
+use super::credential::Credential;
 use super::dial::{Dialer, Network};
-use super::exchange::{Exchange, Head, Outgoing};
+use super::exchange::{Exchange, Head, Outgoing, USER_AGENT};
 use super::line::Postbox;
 use super::pool::{Pool, Route};
 use super::{http1, http2, status};
@@ -140,12 +142,30 @@ impl Endpoint {
     }
 
     /// Sends a request outside any call, and waits for the start of its response.
-    pub async fn fetch(&self, outgoing: Outgoing<'_>) -> Result<(Head, Exchange), Failure> {
-        let mut exchange = self.pool()?.start(outgoing, Instant::now()).await?;
-        let head = poll_fn(|cx| exchange.poll_head(cx, &mut Meter::new(None))).await?;
-        match status::failure(&head) {
-            None => Ok((head, exchange)),
-            Some(failure) => Err(failure),
+    pub async fn fetch(
+        &self,
+        outgoing: Outgoing<'_>,
+        credential: Option<&Credential>,
+    ) -> Result<(Head, Exchange), Failure> {
+        let mut may_retry = true;
+        loop {
+            let key = OptionFuture::from(credential.map(Credential::key))
+                .await
+                .transpose()?;
+            let outgoing = Outgoing {
+                key: key.as_deref(),
+                ..outgoing
+            };
+            let mut exchange = self.pool()?.start(outgoing, Instant::now()).await?;
+            let head = poll_fn(|cx| exchange.poll_head(cx, &mut Meter::new(None))).await?;
+            match credential.zip(key).filter(|_| head.is_unauthorized()) {
+                Some((credential, key)) => {
+                    credential
+                        .replace(&key, &head, std::mem::take(&mut may_retry))
+                        .await?
+                }
+                None => return status::failure(&head).map_or(Ok((head, exchange)), Err),
+            }
         }
     }
 }
@@ -160,10 +180,7 @@ fn route(url: &Url, link: &Link, network: &Network, share: Arc<Share>) -> Result
         header::CONTENT_TYPE,
         HeaderValue::from_static("application/json"),
     );
-    headers.insert(
-        header::USER_AGENT,
-        HeaderValue::from_static(concat!("weir/", env!("CARGO_PKG_VERSION"))),
-    );
+    headers.insert(header::USER_AGENT, USER_AGENT);
     headers.extend(link.headers.clone());
     Ok(Route {
         url: url.clone(),

@@ -32,8 +32,9 @@ pub async fn connect(
         request: &get(None),
         revision: None,
         session: None,
+        key: None,
     };
-    let (head, exchange) = endpoint.fetch(outgoing).await?;
+    let (head, exchange) = endpoint.fetch(outgoing, hub.credential.as_deref()).await?;
     if !is_stream(&head) {
         return Err(Failure::protocol("did not open an event stream")
             .because(format_args!("HTTP {}", head.status)));
@@ -41,7 +42,12 @@ pub async fn connect(
     let mut stream = Stream::new(exchange, sse::Decoder::default());
     let path = post_path(&endpoint.route()?.url, &stream.endpoint().await?)?;
 
-    let board = Board::new(hub, party, endpoint, Postbox::Path(path.into()));
+    let board = Board::new(
+        hub,
+        party,
+        endpoint,
+        Postbox::Path(path.into(), hub.credential.clone()),
+    );
     let mut intake = Intake::new(board.clone());
     let traffic = async move { stream.pump(&mut intake).await };
     tokio::spawn(channel::run_connection(board.clone(), traffic));
@@ -64,7 +70,13 @@ async fn follow(board: Arc<Board>, opened: oneshot::Sender<()>) {
     loop {
         let mut next_try = backoff.attempt(Instant::now());
         let request = get(last_event_id.as_ref());
-        let fetched = board.owner.fetch(board.postbox.address(&request)).await;
+        let fetched = board
+            .owner
+            .fetch(
+                board.postbox.address(&request),
+                board.hub.credential.as_deref(),
+            )
+            .await;
         let is_first = opened.take().is_some();
         match fetched {
             Ok((head, exchange)) if is_stream(&head) => {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use compact_str::CompactString;
 use http::{HeaderName, HeaderValue, Method};
 
+use super::credential::Key;
 use super::{channel, http1, http2};
 use crate::limits::budget::MIN_WINDOW;
 use crate::limits::meter::Meter;
@@ -20,11 +21,12 @@ use crate::wire::rope::Rope;
 /// An MCP message. The transport adds what it and the era need.
 #[derive(Default)]
 pub struct Request<'a> {
-    /// Mirrored in a header for a modern upstream, like `name` and `params`.
+    /// Mirrored in a header for a modern upstream, like `name`.
     pub method: &'a str,
     /// Encoded for a header.
     pub name: Option<&'a str>,
-    pub params: &'a [(HeaderName, HeaderValue)],
+    /// `Mcp-Param-*`, and those that are forwarded from the client.
+    pub headers: &'a [(HeaderName, HeaderValue)],
     /// Empty for a `GET` or a `DELETE`.
     pub body: Rope,
     /// The id in the body, by which a channel knows the answer.
@@ -44,9 +46,16 @@ pub struct Outgoing<'a> {
     /// Absent in `initialize`.
     pub revision: Option<Revision>,
     pub session: Option<&'a HeaderValue>,
+    pub key: Option<&'a Key>,
 }
 
 impl Outgoing<'_> {
+    /// Those that neither the endpoint nor the era gives it.
+    #[inline]
+    pub fn more_headers(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
+        (self.request.headers.iter()).chain(self.key.map_or(&[][..], |key| &key.headers))
+    }
+
     pub fn verb(&self) -> Method {
         match (self.request.body.is_empty(), self.request.is_get) {
             (false, _) => Method::POST,
@@ -68,6 +77,8 @@ pub struct Head {
     /// Read only in answer to `initialize`.
     pub session: Option<Box<HeaderValue>>,
     pub retry_after: Option<Duration>,
+    /// Every `WWW-Authenticate`.
+    pub challenge: Option<Box<str>>,
 }
 
 impl Head {
@@ -82,7 +93,23 @@ impl Head {
                 .map(Box::new);
         } else if is_named(name, b"retry-after") {
             self.retry_after = decimal(value).map(Duration::from_secs);
+        } else if is_named(name, b"www-authenticate") {
+            self.note_challenge(value);
         }
+    }
+
+    pub fn is_unauthorized(&self) -> bool {
+        matches!(self.status, 401 | 403)
+    }
+
+    #[cold]
+    fn note_challenge(&mut self, value: &[u8]) {
+        let (earlier, value) = (self.challenge.take(), String::from_utf8_lossy(value));
+        self.challenge = Some(
+            earlier
+                .map_or(value.to_string(), |earlier| format!("{earlier}, {value}"))
+                .into(),
+        );
     }
 }
 
@@ -196,5 +223,7 @@ pub fn connection_lost(error: impl std::fmt::Display) -> Failure {
     Failure::unavailable("dropped the connection").because(error)
 }
 
+pub const USER_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("weir/", env!("CARGO_PKG_VERSION")));
 const TRAILING_WAIT: Duration = Duration::from_secs(1);
 const MAX_TRAILING: usize = 4096;

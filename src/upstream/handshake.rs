@@ -127,7 +127,7 @@ impl Upstream {
     }
 
     /// `None` if the server is to be tried with `initialize`.
-    async fn probe(&self, own: Own<'_>) -> Result<Option<Greeting>, Failure> {
+    async fn probe<'a>(&self, own: impl Fn() -> Own<'a>) -> Result<Option<Greeting>, Failure> {
         let offers_modern = |result: &str| {
             let versions =
                 json::elements(json::get(result, &["supportedVersions"]).unwrap_or_default());
@@ -136,7 +136,12 @@ impl Upstream {
                 .filter_map(json::string)
                 .any(|version| version == Revision::MODERN.as_str())
         };
-        let refusal = match own.ask(Method::Discover, None).await {
+        let mut answer = own().ask(Method::Discover, None).await;
+        // Only a modern server has this error, and the specification has its client try again.
+        if let Ok(Err(code::UNSUPPORTED_VERSION)) = answer {
+            answer = own().ask(Method::Discover, None).await;
+        }
+        let refusal = match answer {
             Ok(Ok(result)) if offers_modern(&result) => {
                 return Ok(Some(Greeting::new(Era::Modern, &result)));
             }
@@ -156,7 +161,7 @@ impl Upstream {
     }
 
     async fn probe_http(&self, opener: Opener) -> Result<Greeting, Failure> {
-        let own = Own::new(Call::for_lists(self, opener.party));
+        let own = || Own::new(Call::for_lists(self, opener.party));
         match self.probe(own).await? {
             Some(greeting) => Ok(greeting),
             None => self.greet_legacy(opener, None).await,
@@ -168,7 +173,7 @@ impl Upstream {
     async fn probe_channel(&self, opener: Opener) -> Result<Greeting, Failure> {
         let is_known = self.eras.is_modern() && self.sessions.is_open(opener.party, Era::Modern);
         let session = self.session(opener, Era::Modern).await?;
-        let probe = self.probe(Own::within(self, &session));
+        let probe = self.probe(|| Own::within(self, &session));
         if is_known || self.link.lifecycle == Lifecycle::Discover {
             return probe.await?.ok_or_else(no_greeting);
         }
@@ -281,7 +286,7 @@ impl Upstream {
                 .map_err(|open| last.take().unwrap_or(open))?;
             let opened = match &self.link.transport {
                 Transport::Stdio(program) => {
-                    stdio::launch(hub, party, endpoint, program, place.take())
+                    stdio::launch(hub, party, endpoint, program, place.take()).await
                 }
                 Transport::WebSocket => websocket::connect(hub, party, endpoint).await,
                 _ => events::connect(hub, party, endpoint).await,
@@ -325,7 +330,11 @@ impl Upstream {
         let line = channel.unwrap_or_else(|| {
             let session = reply.session.take().map(|id| *id);
             let place = place.filter(|_| session.is_some());
-            let postbox = Postbox::Http { revision, session };
+            let postbox = Postbox::Http {
+                revision,
+                session,
+                credential: self.hub.credential.clone(),
+            };
             Line::new(Board::new(&self.hub, party, owner, postbox), place)
         });
         let greeting = Greeting::new(Era::Legacy, &result);

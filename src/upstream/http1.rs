@@ -67,10 +67,10 @@ impl Template {
                 out.push("\r\nmcp-name: ");
                 out.push(name);
             }
-            for (name, value) in request.params {
-                for part in [b"\r\n", name.as_str().as_bytes(), b": ", value.as_bytes()] {
-                    out.push(part);
-                }
+        }
+        for (name, value) in outgoing.more_headers() {
+            for part in [b"\r\n", name.as_str().as_bytes(), b": ", value.as_bytes()] {
+                out.push(part);
             }
         }
         out.push("\r\ncontent-length: ");

@@ -63,9 +63,9 @@ impl Template {
             {
                 headers.append(NAME, name);
             }
-            for (name, value) in request.params {
-                headers.append(name, value.clone());
-            }
+        }
+        for (name, value) in outgoing.more_headers() {
+            headers.append(name, value.clone());
         }
         headers.append(header::CONTENT_LENGTH, request.body.len().into());
 

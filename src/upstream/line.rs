@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::board::Board;
+use super::credential::Credential;
 use super::endpoint::Endpoint;
 use super::events;
 use super::exchange::{Outgoing, Request};
@@ -66,9 +67,10 @@ pub enum Postbox {
         revision: Revision,
         /// Absent if the server keeps no state.
         session: Option<HeaderValue>,
+        credential: Option<Arc<Credential>>,
     },
     /// The path that an HTTP+SSE server named.
-    Path(Arc<str>),
+    Path(Arc<str>, Option<Arc<Credential>>),
     /// The queue of a task that writes to a program or a WebSocket.
     Pipe(mpsc::Sender<Rope>),
 }
@@ -91,7 +93,7 @@ impl Postbox {
     pub fn session(&self) -> Option<&HeaderValue> {
         match self {
             Self::Http { session, .. } => session.as_ref(),
-            Self::Path(_) | Self::Pipe(_) => None,
+            Self::Path(..) | Self::Pipe(_) => None,
         }
     }
 
@@ -100,16 +102,17 @@ impl Postbox {
             request,
             revision: match self {
                 Self::Http { revision, .. } => Some(*revision),
-                Self::Path(_) | Self::Pipe(_) => None,
+                Self::Path(..) | Self::Pipe(_) => None,
             },
             session: self.session(),
+            key: None,
         }
     }
 
     pub async fn send(&self, endpoint: &Endpoint, body: Rope) -> Result<Receipt, Failure> {
-        let path = match self {
-            Self::Http { .. } => None,
-            Self::Path(path) => Some(&**path),
+        let (path, credential) = match self {
+            Self::Http { credential, .. } => (None, credential),
+            Self::Path(path, credential) => (Some(&**path), credential),
             Self::Pipe(queue) => {
                 let sent = queue.send(body).await;
                 return Ok(sent.map_or(Receipt::Undeliverable, |()| Receipt::Taken));
@@ -120,7 +123,9 @@ impl Postbox {
             path,
             ..Request::default()
         };
-        let (head, exchange) = endpoint.fetch(self.address(&request)).await?;
+        let (head, exchange) = endpoint
+            .fetch(self.address(&request), credential.as_deref())
+            .await?;
         exchange.release();
         Ok(match head.status {
             200..300 => Receipt::Taken,
@@ -153,6 +158,7 @@ pub struct Hub {
     pub name: Box<str>,
     pub share: Arc<Share>,
     pub heartbeat: Duration,
+    pub credential: Option<Arc<Credential>>,
     pub log: Throttle,
     pub closing: CancellationToken,
     /// The tasks that own processes.
@@ -162,11 +168,17 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(name: &str, share: Arc<Share>, heartbeat: Duration) -> Self {
+    pub fn new(
+        name: &str,
+        share: Arc<Share>,
+        heartbeat: Duration,
+        credential: Option<Arc<Credential>>,
+    ) -> Self {
         Self {
             name: name.into(),
             share,
             heartbeat,
+            credential,
             log: Throttle::default(),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),

@@ -5,7 +5,9 @@
 
 mod board;
 mod call;
+mod cell;
 mod channel;
+mod credential;
 mod dial;
 mod endpoint;
 mod eras;
@@ -17,6 +19,7 @@ mod http1;
 mod http2;
 mod intake;
 mod line;
+pub mod oauth;
 mod own;
 mod pool;
 mod session;
@@ -24,6 +27,7 @@ mod status;
 mod stdio;
 mod tls;
 mod warden;
+mod web;
 mod websocket;
 
 use std::sync::atomic::AtomicUsize;
@@ -35,6 +39,8 @@ use tokio::time::Instant;
 
 pub use self::board::{Asker, Recipient};
 pub use self::call::{Call, Reply, mint_id};
+pub use self::cell::{CONFINE_COMMAND, Confinement};
+pub use self::credential::Credential;
 pub use self::dial::Network;
 use self::endpoint::{Endpoint, Ticket};
 use self::eras::Eras;
@@ -43,11 +49,14 @@ pub use self::feed::Feed;
 pub use self::handshake::Greeting;
 use self::line::Hub;
 pub use self::line::Observer;
+use self::oauth::{Grant, Holder};
 use self::session::Sessions;
 pub use self::session::{Party, Scope};
 pub use self::warden::{WARDEN_COMMAND, run_warden};
+pub use self::web::Web;
 use crate::config::{self, Lifecycle, Link, Transport};
 use crate::limits::budget::{Budget, Share};
+use crate::store::Vault;
 use crate::wire::level::Level;
 use crate::wire::revision::Era;
 use crate::wire::rope::Rope;
@@ -58,6 +67,13 @@ pub struct Budgets {
     /// Large request bodies count here again once they are routed, so that those waiting on one
     /// stalled upstream cannot take all the room.
     pub requests: Arc<Budget>,
+}
+
+/// What the upstreams of one config file share.
+#[derive(Clone)]
+pub struct Context {
+    pub network: Arc<Network>,
+    pub vault: Arc<Vault>,
 }
 
 pub struct Upstream {
@@ -75,29 +91,68 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(config: &config::Upstream, network: &Network, budgets: &Budgets) -> Self {
+    pub fn new(config: &config::Upstream, context: &Context, budgets: &Budgets) -> Self {
         let link = config.link.clone();
         let share = budgets.responses.share();
-        let endpoint =
-            |url| Endpoint::new(&config.name, url, &link, network, share.clone()).map(Arc::new);
+        let endpoint = |url| {
+            Endpoint::new(&config.name, url, &link, &context.network, share.clone()).map(Arc::new)
+        };
         let endpoints: Result<Box<[_]>, String> = match link.transport {
             Transport::Stdio(_) => [None].into_iter().map(endpoint).collect(),
             _ => link.urls.iter().map(Some).map(endpoint).collect(),
         };
+        let shared = link.credentials.first().filter(|_| !link.is_personal());
+        let credential = (!link.credentials.is_empty())
+            .then(|| Credential::new(&config.name, &link, shared, Holder::default(), context));
         Self {
             fault: link.fault.clone().or(endpoints.as_ref().err().cloned()),
             endpoints: endpoints.unwrap_or_default(),
-            hub: Arc::new(Hub::new(&config.name, share.clone(), link.heartbeat)),
+            hub: Arc::new(Hub::new(
+                &config.name,
+                share.clone(),
+                link.heartbeat,
+                credential,
+            )),
             share,
             request_share: budgets.requests.share(),
             sessions: Sessions::new(&link),
-            eras: Eras::new(match link.transport {
-                Transport::Sse => Lifecycle::Initialize,
-                _ => link.lifecycle,
-            }),
+            eras: eras(&link),
             lister: AtomicUsize::new(0),
             link,
         }
+    }
+
+    /// The same server under one caller's credential. The two share connections, breakers and
+    /// limits, and no session. `roles` are the names of the caller in the config.
+    pub fn personal(&self, holder: Holder, roles: &[String], context: &Context) -> Self {
+        let (name, link) = (self.name(), &self.link);
+        let credential = Credential::new(name, link, link.credential_for(roles), holder, context);
+        Self {
+            link: link.clone(),
+            fault: self.fault.clone(),
+            endpoints: self.endpoints.clone(),
+            share: self.share.clone(),
+            request_share: self.request_share.clone(),
+            sessions: self.sessions.personal(),
+            hub: Arc::new(Hub::new(
+                name,
+                self.share.clone(),
+                link.heartbeat,
+                Some(credential),
+            )),
+            eras: eras(link),
+            lister: AtomicUsize::new(0),
+        }
+    }
+
+    /// Absent if it has none, or only a fixed token.
+    #[inline]
+    pub fn credential(&self) -> Option<&Credential> {
+        self.hub.credential.as_deref()
+    }
+
+    pub fn grant(&self) -> Option<&Arc<Grant>> {
+        self.credential()?.grant.as_ref()
     }
 
     pub fn name(&self) -> &str {
@@ -232,6 +287,13 @@ impl Upstream {
         }
         Err(soonest)
     }
+}
+
+fn eras(link: &Link) -> Eras {
+    Eras::new(match link.transport {
+        Transport::Sse => Lifecycle::Initialize,
+        _ => link.lifecycle,
+    })
 }
 
 /// How long a server gets to hear that its sessions have ended.

@@ -55,7 +55,7 @@ impl Session {
     pub fn new(revision: Revision, line: Arc<Line>) -> Self {
         Self {
             revision,
-            retired: line.board.ended.child_token(),
+            retired: line.board.outdated.child_token(),
             line,
             greeting: None,
             level: None,
@@ -83,6 +83,8 @@ pub struct Sessions {
     max_count: u32,
     idle_timeout: Duration,
     are_processes: bool,
+    /// They are one caller's, and so count against the cap even where they serve only lists.
+    is_personal: bool,
 }
 
 impl Sessions {
@@ -98,6 +100,19 @@ impl Sessions {
             max_count,
             idle_timeout: link.session_timeout,
             are_processes,
+            is_personal: false,
+        }
+    }
+
+    /// Those of one caller with a credential of its own, under the same cap.
+    pub fn personal(&self) -> Self {
+        Self {
+            lasting: Mutex::default(),
+            others: OnceLock::new(),
+            places: self.places.clone(),
+            children: Quota::new(MAX_CHILDREN_OF_SCOPE),
+            is_personal: true,
+            ..*self
         }
     }
 
@@ -135,7 +150,7 @@ impl Sessions {
 
     /// Leave to open one more. weir's own sessions are few, and need none.
     pub async fn place(&self, party: Party) -> Result<Option<Place>, Failure> {
-        if party.scope == Scope::Catalog {
+        if party.scope == Scope::Catalog && !self.is_personal {
             return Ok(None);
         }
         let crowded = || {
@@ -203,7 +218,7 @@ pub struct Slot {
 
 impl Slot {
     pub fn get(&self) -> Option<Arc<Session>> {
-        (self.session.lock().clone()).filter(|session| !session.board().has_ended())
+        (self.session.lock().clone()).filter(|session| !session.board().outdated.is_cancelled())
     }
 
     pub fn set(&self, session: Option<Arc<Session>>) {

@@ -9,9 +9,7 @@ use crate::wire::reply::code;
 #[cold]
 pub fn failure(head: &Head) -> Option<Failure> {
     let failure = match head.status {
-        401 | 403 => Failure::unavailable("refused weir's credentials")
-            .no_outage()
-            .before_running(),
+        401 | 403 => return Some(unauthorized(head)),
         429 => Failure::new(Kind::RateLimited, "is limiting the rate of calls").before_running(),
         200..300 | 400..500 => return None,
         500..600 => Failure::unavailable("failed with a server error"),
@@ -22,6 +20,13 @@ pub fn failure(head: &Head) -> Option<Failure> {
             .because(format_args!("HTTP {}", head.status))
             .retry_after(head.retry_after),
     )
+}
+
+pub fn unauthorized(head: &Head) -> Failure {
+    Failure::unavailable("refused weir's credentials")
+        .because(format_args!("HTTP {}", head.status))
+        .no_outage()
+        .before_running()
 }
 
 pub enum Rejection {

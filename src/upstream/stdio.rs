@@ -8,41 +8,49 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::ReaderStream;
 
 use super::board::Board;
+use super::cell::Cell;
 use super::channel;
+use super::credential::{Credential, Key, RECHECK};
 use super::endpoint::Endpoint;
 use super::intake::Intake;
 use super::line::{Hub, Postbox};
 use super::session::{Party, Place};
 use super::warden::Group;
 use crate::config::Program;
-use crate::wire::failure::{Failure, Stage};
+use crate::wire::failure::{Failure, Kind, Stage};
 use crate::wire::lines::{self, Item};
 use crate::wire::rope::Rope;
 
 /// `place` is held until the process has ended.
-pub fn launch(
+pub async fn launch(
     hub: &Arc<Hub>,
     party: Party,
     endpoint: &Arc<Endpoint>,
     program: &Program,
     place: Option<Place>,
 ) -> Result<Arc<Board>, Failure> {
-    let mut command = Command::new(&program.command);
-    (command.args(&program.args).current_dir(&program.cwd))
-        .env_clear()
-        .envs(&program.env)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let spawned = Group::new().and_then(|group| Ok((group.spawn(&mut command)?, group)));
-    let (child, group) = spawned.map_err(|error| {
+    let key = OptionFuture::from(hub.credential.as_deref().map(Credential::key))
+        .await
+        .transpose()?;
+    let spawned =
+        Cell::prepare(program, party.scope, key.as_deref()).and_then(|(cell, mut command)| {
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped());
+            let group = Group::new(cell.path())?;
+            Ok((group.spawn(&mut command)?, group, cell))
+        });
+    let (child, group, cell) = spawned.map_err(|error| {
         let (command, cwd) = (program.command.display(), program.cwd.display());
         Failure::unavailable("could not be started")
             .because(format_args!("{command}, in {cwd}: {error}"))
@@ -58,7 +66,9 @@ pub fn launch(
         child,
         group,
         board: board.clone(),
-        secrets: Secrets::of(program),
+        secrets: Secrets::of(program, key.as_deref()),
+        cell,
+        key,
         _place: place,
     };
     hub.tasks.spawn(process.run(queue));
@@ -70,6 +80,8 @@ struct Process {
     group: Group,
     board: Arc<Board>,
     secrets: Secrets,
+    cell: Cell,
+    key: Option<Arc<Key>>,
     _place: Option<Place>,
 }
 
@@ -152,11 +164,32 @@ impl Process {
             tokio::select! {
                 () = read(stdout, &self.board, &self.secrets) => {}
                 () = last_words => {}
+                () = follow(self.key.clone(), &self.cell, &self.board, &self.secrets) => {}
             }
             Failure::unavailable("exited")
         };
         channel::run(&self.board, traffic).await
     }
+}
+
+/// Gives the child its files anew when they change. Variables need a new child, which takes the
+/// next call while this one finishes those that it has.
+async fn follow(key: Option<Arc<Key>>, cell: &Cell, board: &Board, secrets: &Secrets) {
+    if let Some((mut key, credential)) = key.zip(board.hub.credential.as_ref()) {
+        loop {
+            sleep(RECHECK).await;
+            match credential.key().await {
+                Ok(new) if new == key => {}
+                Ok(new) if new.variables == key.variables && cell.write_files(&new).is_ok() => {
+                    secrets.add(&new);
+                    key = new;
+                }
+                Err(failure) if failure.kind != Kind::NeedsLogin => {}
+                _ => break board.outdated.cancel(),
+            }
+        }
+    }
+    pending().await
 }
 
 async fn read(stdout: impl AsyncRead + Unpin, board: &Arc<Board>, secrets: &Secrets) {
@@ -191,18 +224,37 @@ async fn drain(stderr: impl AsyncRead + Unpin, tail: &mut VecDeque<u8>) {
 }
 
 /// What a child was given and must not get into the log, longest first.
-struct Secrets(Vec<String>);
+struct Secrets(Mutex<Vec<String>>);
 
 impl Secrets {
-    fn of(program: &Program) -> Self {
-        let mut secrets: Vec<_> = program.secrets().map(str::to_owned).collect();
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self(secrets)
+    fn of(program: &Program, key: Option<&Key>) -> Self {
+        let secrets = Self(Mutex::new(program.secrets().map(str::to_owned).collect()));
+        secrets.add(key.unwrap_or(&Key::default()));
+        secrets
+    }
+
+    /// A child may print one line of a file, or one value of its JSON.
+    fn add(&self, key: &Key) {
+        let mut all = self.0.lock();
+        for (_, secret) in key.variables.iter().chain(&key.files) {
+            let words = secret
+                .expose()
+                .split(|c: char| c.is_whitespace() || c == '"');
+            all.extend(
+                words
+                    .filter(|word| word.len() >= 8)
+                    .chain([secret.expose()])
+                    .map(str::to_owned),
+            );
+        }
+        all.retain(|secret| !secret.is_empty());
+        all.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        all.dedup();
     }
 
     fn hide(&self, output: &[u8]) -> String {
         let hide = |text: String, secret: &String| text.replace(secret, &"*".repeat(secret.len()));
-        (self.0.iter()).fold(String::from_utf8_lossy(output).into_owned(), hide)
+        (self.0.lock().iter()).fold(String::from_utf8_lossy(output).into_owned(), hide)
     }
 }
 

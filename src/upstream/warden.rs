@@ -4,7 +4,7 @@
 //! Until weir reaps it, it also keeps the group's id from being used again.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use nix::sys::signal::{SigSet, Signal, killpg};
@@ -14,12 +14,29 @@ use tokio::process::{Child, Command};
 /// The hidden subcommand that must call [`run_warden`].
 pub const WARDEN_COMMAND: &str = "warden";
 
-pub fn run_warden() {
+/// `private` is the child's private directory, to remove if weir could not.
+pub fn run_warden(private: Option<&Path>) {
     // Signals to the group are meant for the others in it.
     let _ = SigSet::all().thread_block();
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    let is_a_childs = |path: &&Path| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"weir-child-"))
+    };
+    let _ = private.filter(is_a_childs).map(std::fs::remove_dir_all);
     // Run by hand, it finds no group of its own id.
     let _ = killpg(Pid::this(), Signal::SIGKILL);
+}
+
+/// This program, with an empty environment.
+pub fn own_command() -> io::Result<Command> {
+    let mut command = Command::new(match cfg!(target_os = "linux") {
+        // It still works after an upgrade has replaced the file.
+        true => PathBuf::from("/proc/self/exe"),
+        false => std::env::current_exe()?,
+    });
+    command.arg0("weir").env_clear();
+    Ok(command)
 }
 
 pub struct Group {
@@ -28,14 +45,8 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new() -> io::Result<Self> {
-        let program = match cfg!(target_os = "linux") {
-            // It still works after an upgrade has replaced the file.
-            true => PathBuf::from("/proc/self/exe"),
-            false => std::env::current_exe()?,
-        };
-        let warden = (Command::new(program).arg0("weir").arg(WARDEN_COMMAND))
-            .env_clear()
+    pub fn new(private: Option<&Path>) -> io::Result<Self> {
+        let warden = (own_command()?.arg(WARDEN_COMMAND).args(private))
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

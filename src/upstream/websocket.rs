@@ -10,6 +10,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::board::Board;
+use super::credential::Key;
 use super::endpoint::Endpoint;
 use super::exchange::{Head, connection_lost};
 use super::intake::Intake;
@@ -24,11 +25,40 @@ pub async fn connect(
     party: Party,
     endpoint: &Arc<Endpoint>,
 ) -> Result<Arc<Board>, Failure> {
+    let Some(credential) = &hub.credential else {
+        return open(hub, party, endpoint, None, &mut None).await;
+    };
+    let mut may_retry = true;
+    loop {
+        let (key, mut refusal) = (credential.key().await?, None);
+        let opened = open(hub, party, endpoint, Some(&key), &mut refusal).await;
+        match refusal.filter(Head::is_unauthorized) {
+            Some(head) => {
+                credential
+                    .replace(&key, &head, std::mem::take(&mut may_retry))
+                    .await?
+            }
+            None => return opened,
+        }
+    }
+}
+
+/// `refusal` gets the head of a response that is not the upgrade.
+async fn open(
+    hub: &Arc<Hub>,
+    party: Party,
+    endpoint: &Arc<Endpoint>,
+    key: Option<&Key>,
+    refusal: &mut Option<Head>,
+) -> Result<Arc<Board>, Failure> {
     let route = endpoint.route()?;
     let url = route.url.as_str().replacen("http", "ws", 1);
-    let mut request = url.into_client_request().map_err(refused)?;
+    let mut request = url
+        .into_client_request()
+        .map_err(|error| refused(error, refusal))?;
     let headers = request.headers_mut();
     headers.extend(route.http2.headers.clone());
+    headers.extend(key.into_iter().flat_map(|key| key.headers.clone()));
     headers.remove(header::ACCEPT);
     headers.remove(header::CONTENT_TYPE);
     headers.insert(
@@ -42,7 +72,7 @@ pub async fn connect(
     let handshake = async {
         let io = route.dialer.dial().await?;
         let opened = tokio_tungstenite::client_async_with_config(request, io, Some(config));
-        opened.await.map_err(refused)
+        opened.await.map_err(|error| refused(error, refusal))
     };
     let (socket, _) = (timeout(route.connect_timeout, handshake).await)
         .unwrap_or_else(|_| Err(Failure::unavailable("did not accept a connection in time")))?;
@@ -80,16 +110,17 @@ pub async fn connect(
     Ok(board)
 }
 
-fn refused(error: Error) -> Failure {
+fn refused(error: Error, refusal: &mut Option<Head>) -> Failure {
     let failure = Failure::protocol("did not open a WebSocket for MCP");
     match error {
         Error::Io(error) => connection_lost(error),
         Error::Http(response) => {
-            let head = Head {
-                status: response.status().as_u16(),
-                ..Head::default()
-            };
-            status::failure(&head)
+            let head = refusal.insert(Head::default());
+            head.status = response.status().as_u16();
+            for (name, value) in response.headers() {
+                head.note(name.as_str(), value.as_bytes(), false);
+            }
+            status::failure(head)
                 .unwrap_or_else(|| failure.because(format_args!("HTTP {}", head.status)))
         }
         error => failure.because(error),

@@ -103,6 +103,8 @@ impl fmt::Display for Failure {
     }
 }
 
+impl std::error::Error for Failure {}
+
 /// What must go well before a call can be sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
@@ -132,9 +134,24 @@ pub enum Kind {
     RateLimited,
     /// The upstream needs something that this client cannot give, or may not.
     Unbridgeable,
+    /// A person must log in, or log in again.
+    NeedsLogin,
+    UnsupportedMethod,
+    IssuerMismatch,
+    ResourceMismatch,
 }
 
 impl Kind {
+    pub fn is_oauth(self) -> bool {
+        matches!(
+            self,
+            Self::NeedsLogin
+                | Self::UnsupportedMethod
+                | Self::IssuerMismatch
+                | Self::ResourceMismatch
+        )
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Unavailable => "upstream_unavailable",
@@ -145,6 +162,10 @@ impl Kind {
             Self::BudgetExhausted => "response_budget_exhausted",
             Self::RateLimited => "rate_limited",
             Self::Unbridgeable => "cannot_bridge",
+            Self::NeedsLogin => "oauth_needs_reauth",
+            Self::UnsupportedMethod => "oauth_unsupported_method",
+            Self::IssuerMismatch => "oauth_issuer_mismatch",
+            Self::ResourceMismatch => "oauth_resource_mismatch",
         }
     }
 
@@ -159,6 +180,10 @@ impl Kind {
             Self::BudgetExhausted => -31006,
             Self::RateLimited => -31007,
             Self::Unbridgeable => -31008,
+            Self::NeedsLogin => -31009,
+            Self::UnsupportedMethod => -31010,
+            Self::IssuerMismatch => -31011,
+            Self::ResourceMismatch => -31012,
         }
     }
 }

@@ -91,7 +91,8 @@ impl Param {
                 .filter(|name| !name.is_empty() && !path.is_empty())
                 .and_then(|name| HeaderName::try_from(format!("{PARAM_PREFIX}{name}")).ok())
                 .ok_or("an x-mcp-header value is not a header name")?;
-            if let Some(r#""number""# | r#""object""# | r#""array""#) = json::get(schema, &["type"])
+            if let Some(r#""null""# | r#""number""# | r#""object""# | r#""array""#) =
+                json::get(schema, &["type"])
             {
                 return Err("x-mcp-header marks something other than a string, integer or boolean");
             }

@@ -101,6 +101,44 @@ async fn a_bad_value_is_blamed_on_its_key() {
 }
 
 #[tokio::test]
+async fn identities_and_credentials_that_cannot_work_are_errors() {
+    let issuer =
+        "[server]\npublic_url = 'https://weir.test'\n[[auth.issuer]]\nurl = 'URL'\nallow = ['*']\n";
+    for (file, word) in [
+        (
+            "[[auth.issuer]]\nurl = 'URL' #!\nallow = ['*']".into(),
+            "public_url",
+        ),
+        (format!("{issuer}algorithms = ['HS256'] #!"), "public-key"),
+        (
+            format!("{issuer}[[caller]]\nname = 'all'\ngroups = [] #!"),
+            "empty",
+        ),
+        (
+            "[[caller]]\nname = 'x'\ngroups = ['a'] #!".into(),
+            "auth.issuer",
+        ),
+        (
+            "[[caller]]\nname = 'x'\ncert_names = ['a'] #!".into(),
+            "client_ca_file",
+        ),
+        (upstream("credential = 'absent' #!"), "credential"),
+        (
+            upstream("credential.headers.x-key = 'literal' #!"),
+            "must name a secret",
+        ),
+        (
+            upstream("oauth = { grant = 'client_credentials', client_id = 'x' } #!"),
+            "issuer",
+        ),
+        (upstream("oauth.params.state = 'x' #!"), "itself"),
+        (upstream("forward_headers = ['Authorization'] #!"), "token"),
+    ] {
+        assert_blames(&file, word).await;
+    }
+}
+
+#[tokio::test]
 async fn an_inline_authorization_is_an_error_that_does_not_repeat_it() {
     for name in ["Authorization", "authorization"] {
         let file = upstream(&format!("headers = {{ {name} = 'Bearer hush' }} #!"));

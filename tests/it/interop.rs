@@ -2,6 +2,7 @@
 //!
 //! Starting an SDK takes far longer than a call, so each scenario gets much from one server.
 
+mod authorization;
 mod conformance;
 pub mod driver;
 mod programs;

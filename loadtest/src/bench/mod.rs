@@ -6,6 +6,7 @@
 mod chart;
 mod check;
 mod daemon;
+mod issuer;
 mod lab;
 mod proxy;
 mod report;

@@ -138,6 +138,9 @@ pub struct Options {
     /// Issue session ids to legacy clients, and insist on them
     #[arg(long)]
     pub stateful: bool,
+    /// JSON to answer every GET with, such as an issuer's keys
+    #[arg(long, value_name = "JSON")]
+    pub document: Option<String>,
     /// How to frame results
     #[arg(long, default_value = "json")]
     pub reply: Framing,

@@ -8,6 +8,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use serde_json::value::RawValue;
 
+use super::body::Body;
 use super::reply::{self, Error, Members, Reply, Response, code};
 use super::request::{Params, Request};
 use super::sessions::Sessions;
@@ -51,6 +52,9 @@ impl Service {
                 Ok(body) => self.post(&head.headers, &body.to_bytes()).await,
                 Err(_) => reply::status(StatusCode::PAYLOAD_TOO_LARGE),
             },
+            (Method::GET, _) if let Some(document) = &self.options.document => {
+                reply::json(Body::whole(document.clone()))
+            }
             (Method::DELETE, Some(sessions)) => match sessions.find(&head.headers) {
                 Ok(session) => {
                     sessions.close(session);

@@ -37,7 +37,11 @@ impl Answers {
     /// The id under which the client sees a server's request. Both are JSON text.
     pub fn route(&self, sealer: &Sealer, caller: &Caller, asker: &Asker, id: &str) -> String {
         self.askers.get_with(asker.serial, || asker.clone());
-        sealer.wrap(Purpose::Question, caller, &[&asker.serial.to_string(), id])
+        sealer.wrap(
+            Purpose::Question,
+            caller.id,
+            &[&asker.serial.to_string(), id],
+        )
     }
 
     /// For a request of weir's own.
@@ -65,7 +69,7 @@ impl Answers {
         let waiter = self.waiters.lock().remove(&key);
         if let Some(waiter) = waiter {
             let _ = waiter.send(member("result").map(str::to_owned));
-        } else if let Some([serial, id]) = sealer.unwrap(Purpose::Question, caller, id)
+        } else if let Some([serial, id]) = sealer.unwrap(Purpose::Question, caller.id, id)
             && let Some(asker) = serial
                 .parse::<u64>()
                 .ok()

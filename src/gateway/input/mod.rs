@@ -118,7 +118,7 @@ fn restore(
     if let Some([upstream, state]) =
         snapshot
             .sealer
-            .unwrap(Purpose::RequestState, peer.caller, state)
+            .unwrap(Purpose::RequestState, peer.caller.id, state)
         && upstream == target.source.name()
     {
         return again(&[("requestState", Some(&state))]);
@@ -198,7 +198,7 @@ fn screen(flight: &mut Flight<'_>, message: String) -> Result<Outcome, Refusal> 
             let seal = |state| {
                 sealer.wrap(
                     Purpose::RequestState,
-                    &flight.label.caller,
+                    flight.label.caller.id,
                     &[flight.source.name(), state],
                 )
             };

@@ -139,8 +139,12 @@ impl Visit {
         client: &Client<'_, D>,
     ) -> Self {
         let (sender, questions) = mpsc::channel(MAX_QUESTIONS);
-        let (peer, origin) = (&request.peer, Origin::Parked(sender));
-        let pass = Pass::new(peer.caller, peer.only, origin, client.takes_events());
+        let pass = Pass::new(
+            request.snapshot,
+            request.entry,
+            &request.peer,
+            Origin::Parked(sender),
+        );
         let (inlet, outlet) = pipe::new(client.takes_events() && client.io.takes_parts());
         tokio::spawn(
             inlet

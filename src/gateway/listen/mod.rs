@@ -15,11 +15,11 @@ use serde_json::{Map, Value, json};
 use self::mailbox::Mailbox;
 pub use self::sessions::Sessions;
 use self::stream::Form;
-pub use self::stream::Stream;
+pub use self::stream::{Stream, pause};
 use super::admission::{Admitted, Endpoint};
-use super::refusal::{CallLabel, Refusal};
+use super::refusal::Refusal;
 use super::sequel::Sequel;
-use super::{Gateway, Request, aim, pipe};
+use super::{Gateway, Request, aim, login, pipe};
 use crate::catalog::{self, Unsubscribed};
 use crate::wire::json;
 use crate::wire::level::Level;
@@ -116,7 +116,7 @@ pub(super) async fn set_level(request: &Request<'_>) -> Result<(), Refusal> {
     let peer = &request.peer;
     if let Some(client) = peer.session {
         *request.gateway.sessions.open(client.nonce).level.lock() = Some(level);
-        let sources = request.snapshot.catalog.visible(peer.viewer());
+        let sources = request.peer.catalog.visible(peer.viewer());
         let told = sources.map(|source| source.upstream.want_logs(peer.party(source), level));
         let _ = tokio::time::timeout(LEVEL_WAIT, join_all(told)).await;
     }
@@ -145,9 +145,7 @@ async fn watch(
     subscribed
         .map(|subscription| (subscription, charge))
         .map_err(|refused| match refused {
-            Unsubscribed::Failed(failure) => {
-                Refusal::failed(&failure, source, &CallLabel::new(request, uri))
-            }
+            Unsubscribed::Failed(failure) => login::explain(request, &failure, source, uri),
             Unsubscribed::Refused(code) => {
                 let text = format!(
                     "The upstream \"{}\" refused the subscription",

@@ -4,17 +4,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use parking_lot::Mutex;
 
 use super::Subscription;
 use super::mailbox::Mailbox;
+use crate::limits::lapsing::Lapsing;
 use crate::limits::quota::Quota;
 use crate::wire::level::{Level, Logs};
 
 pub struct Sessions {
-    by_nonce: OnceLock<Cache<u128, Arc<Session>, ahash::RandomState>>,
+    by_nonce: OnceLock<Lapsing<u128, Arc<Session>>>,
     /// The bytes that each caller's subscriptions take, those of modern clients too.
     pub(super) subscribed: Quota<u128>,
 }
@@ -62,28 +61,14 @@ impl Sessions {
     }
 }
 
-fn start() -> Cache<u128, Arc<Session>, ahash::RandomState> {
-    let cache = Cache::builder()
-        .max_capacity(MAX_SESSIONS)
-        .eviction_policy(EvictionPolicy::lru())
-        .time_to_idle(MAX_IDLE)
-        .eviction_listener(|_, session: Arc<Session>, _| {
-            session.subscriptions.lock().clear();
-            session.mailbox.close();
-        })
-        .build_with_hasher(ahash::RandomState::new());
-    let swept = cache.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(SWEEP).await;
-            swept.run_pending_tasks();
-        }
-    });
-    cache
+fn start() -> Lapsing<u128, Arc<Session>> {
+    Lapsing::new(MAX_SESSIONS, MAX_IDLE, |session: Arc<Session>| {
+        session.subscriptions.lock().clear();
+        session.mailbox.close();
+    })
 }
 
 const MAX_SESSIONS: u64 = 100_000;
 /// Without a call, or an open stream.
 const MAX_IDLE: Duration = Duration::from_secs(30 * 60);
-const SWEEP: Duration = Duration::from_secs(60);
 const MAX_SUBSCRIBED: usize = 16 * 1024 * 1024;

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::Subscription;
 use super::mailbox::{Mail, Mailbox, Reader};
+use crate::auth::Caller;
 use crate::catalog::{Catalog, Viewer};
 use crate::gateway::Gateway;
 use crate::gateway::admission::Entry;
@@ -64,7 +65,7 @@ impl Stream {
             }
         }
         let mut changes = gateway.snapshot().catalog.changes();
-        while let Some(charged) = self.deliver(gateway, entry, client) {
+        while let Some((charged, pause)) = self.deliver(gateway, entry, client) {
             if client.flush(|_| {}).await.is_err() {
                 return;
             }
@@ -75,7 +76,7 @@ impl Stream {
                     _ = self.reader.posted.changed() => {}
                 }
             });
-            match client.watch(Instant::now() + TICK, pin!(news)).await {
+            match client.watch(Instant::now() + pause, pin!(news)).await {
                 Ok(Some(())) | Err(Interrupt::Deadline) => {}
                 Ok(None) => break,
                 Err(Interrupt::Left | Interrupt::Cancelled) => return,
@@ -91,20 +92,21 @@ impl Stream {
         }
     }
 
-    /// Queues what is new, and returns what is charged for it. `None` if the stream is to end.
+    /// Queues what is new, and returns what is charged for it and when to look again. `None` if the
+    /// stream is to end.
     fn deliver<D: Downstream>(
         &mut self,
         gateway: &Gateway,
         entry: Entry<'_>,
         client: &mut Client<'_, D>,
-    ) -> Option<Mail> {
+    ) -> Option<(Mail, Duration)> {
         let snapshot = gateway.snapshot();
         let admitted = entry.admit(&snapshot).ok()?;
         let viewer = Viewer {
             capabilities: self.capabilities,
             ..admitted.viewer()
         };
-        let mut mail = self.reader.take(snapshot.catalog.outline(viewer))?;
+        let mut mail = self.reader.take(admitted.catalog().outline(viewer))?;
         match &self.form {
             Form::Session(nonce) => drop(gateway.sessions.get(*nonce)),
             Form::Subscription { kinds, .. } => {
@@ -116,7 +118,7 @@ impl Stream {
             .map(|kind| self.notification(&format!("{}/list_changed", kind.list_key()), None));
         let updates = (mail.updates.iter())
             .filter_map(|((upstream, uri), params)| {
-                update(&snapshot.catalog, viewer, upstream, uri, params)
+                update(admitted.catalog(), viewer, upstream, uri, params)
             })
             .map(|params| self.notification("resources/updated", Some(params)));
         let messages = mail
@@ -126,7 +128,7 @@ impl Stream {
         for message in changes.chain(updates).chain(messages) {
             client.send(message, Part::AsideEnd);
         }
-        Some(mail)
+        Some((mail, pause(&admitted.caller)))
     }
 
     fn notification(&self, name: &str, mut params: Option<String>) -> Rope {
@@ -163,5 +165,12 @@ fn update(
     ))
 }
 
-/// Looking now and then keeps the session, and the lists for its capabilities, from expiring.
+/// Until a stream looks at its client's proof again. Looking also keeps the session, and the lists
+/// for its capabilities, from expiring.
+pub fn pause(caller: &Caller) -> Duration {
+    caller
+        .time_left()
+        .map_or(TICK, |left| left.clamp(Duration::from_millis(100), TICK))
+}
+
 const TICK: Duration = Duration::from_secs(60);

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Origin, Pass};
-use crate::gateway::Gateway;
 use crate::gateway::admission::{Admitted, Entry};
 use crate::gateway::client::Client;
 use crate::gateway::downstream::{Downstream, Part};
+use crate::gateway::peer::Peer;
 use crate::gateway::refusal::Refusal;
 use crate::gateway::sequel::Sequel;
+use crate::gateway::{Gateway, Snapshot};
 use crate::wire::envelope;
 use crate::wire::json;
 use crate::wire::revision::Revision;
@@ -22,24 +23,20 @@ pub struct Batch {
 }
 
 #[cold]
-pub fn open(entry: Entry<'_>, admitted: &Admitted<'_>, body: &Bytes) -> Result<Sequel, Refusal> {
+pub fn open(
+    snapshot: &Snapshot,
+    entry: Entry<'_>,
+    admitted: &Admitted<'_>,
+    body: &Bytes,
+) -> Result<Sequel, Refusal> {
     let head = entry.head().ok_or(envelope::Error::Batch)?;
     admitted.check_session()?;
     let revision = match head.version {
         Some(version) => Revision::parse(version).or(Some(Revision::MODERN)),
         None => admitted.session.map(|session| session.revision),
     };
-    let pass = Pass::new(
-        admitted.caller,
-        admitted.only,
-        Origin::Batch,
-        head.accept.events(),
-    );
     Ok(Sequel::Batch(Batch {
-        pass: Pass {
-            session: admitted.session,
-            ..pass
-        },
+        pass: Pass::new(snapshot, entry, &Peer::legacy(admitted), Origin::Batch),
         messages: split(body, revision)?,
     }))
 }

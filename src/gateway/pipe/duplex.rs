@@ -39,10 +39,10 @@ impl Duplex {
     /// For the client at the other end of standard input and output.
     pub fn stdio(
         gateway: &Arc<Gateway>,
-        caller: &Caller,
+        caller: &Arc<Caller>,
         only: Option<&Arc<Source>>,
     ) -> std::io::Result<(Self, Outlet)> {
-        Self::new(gateway, Pass::new(caller, only, Origin::Stdio, true))
+        Self::new(gateway, Pass::plain(caller, only, Origin::Stdio))
     }
 
     pub(super) fn new(gateway: &Arc<Gateway>, pass: Pass) -> std::io::Result<(Self, Outlet)> {
@@ -59,23 +59,31 @@ impl Duplex {
         Ok((duplex, outlet))
     }
 
-    pub(super) fn caller(&self) -> u128 {
-        self.pass.lock().caller
-    }
-
     /// Takes what the client sent. Refuses it only if it is no message at all.
     pub async fn take(&self, body: Bytes) -> Result<(), Refusal> {
+        let pass = self.pass.lock().clone();
+        self.take_under(pass, body).await
+    }
+
+    /// Whether a request under `pass` is from the client of this stream.
+    pub(super) fn is_for(&self, pass: &Pass) -> bool {
+        let own = self.pass.lock();
+        (own.caller.id, &own.only) == (pass.caller.id, &pass.only)
+    }
+
+    /// Like [`Duplex::take`], for a message that came with a token and headers of its own.
+    pub(super) async fn take_under(&self, pass: Pass, body: Bytes) -> Result<(), Refusal> {
         let revision = self.pass.lock().session.map(|session| session.revision);
         match Envelope::parse(&body) {
             Err(envelope::Error::Batch) => {
                 for message in batch::split(&body, revision)? {
                     match Envelope::parse(&message) {
-                        Ok(envelope) => self.take_one(&envelope, &message).await,
+                        Ok(envelope) => self.take_one(&pass, &envelope, &message).await,
                         Err(error) => self.refuse(error.into()).await,
                     }
                 }
             }
-            parsed => self.take_one(&parsed?, &body).await,
+            parsed => self.take_one(&pass, &parsed?, &body).await,
         }
         Ok(())
     }
@@ -93,11 +101,11 @@ impl Duplex {
         self.tasks.wait().await;
     }
 
-    async fn take_one(&self, envelope: &Envelope<'_>, body: &Bytes) {
+    async fn take_one(&self, pass: &Pass, envelope: &Envelope<'_>, body: &Bytes) {
         let method = envelope.method.and_then(json::string);
         match (envelope.id, method.as_deref()) {
             (Some(id), Some(method)) => {
-                if let Err(refusal) = self.start(id, method, envelope, body) {
+                if let Err(refusal) = self.start(pass, id, method, envelope, body) {
                     self.refuse(refusal.for_request(id)).await;
                 }
             }
@@ -114,7 +122,7 @@ impl Duplex {
             }
             (None, Some("notifications/initialized")) => self.listen(),
             _ => {
-                let (pass, snapshot) = (self.pass.lock().clone(), self.gateway.snapshot());
+                let (pass, snapshot) = (self.in_session(pass), self.gateway.snapshot());
                 if let Ok(admitted) = Entry::Pipe(&pass).admit(&snapshot) {
                     notice::take(&self.gateway, &snapshot, &admitted, (body, envelope)).await;
                 }
@@ -124,6 +132,7 @@ impl Duplex {
 
     fn start(
         &self,
+        pass: &Pass,
         id: &str,
         method: &str,
         envelope: &Envelope<'_>,
@@ -140,12 +149,19 @@ impl Duplex {
         calls
             .lock()
             .insert(serial, (id.into(), pipe.closed.clone()));
-        let served = pipe.serve(&self.gateway, self.pass.lock().clone(), Some(body.clone()));
+        let served = pipe.serve(&self.gateway, self.in_session(pass), Some(body.clone()));
         self.tasks.spawn(async move {
             served.await;
             calls.lock().remove(&serial);
         });
         Ok(())
+    }
+
+    fn in_session(&self, pass: &Pass) -> Pass {
+        Pass {
+            session: self.pass.lock().session,
+            ..pass.clone()
+        }
     }
 
     fn listen(&self) {
@@ -167,7 +183,7 @@ impl Drop for Duplex {
         let snapshot = self.gateway.snapshot();
         if let Ok(admitted) = Entry::Pipe(self.pass.get_mut()).admit(&snapshot) {
             // A client that never initialized has none.
-            let _ = notice::end_session(&self.gateway, &snapshot, &admitted);
+            let _ = notice::end_session(&self.gateway, &admitted);
         }
     }
 }

@@ -21,8 +21,10 @@ pub use self::duplex::Duplex;
 use super::Gateway;
 use super::admission::Entry;
 use super::downstream::{BodyError, Downstream, Gone, Part, Response};
-use super::head::Accept;
+use super::head::{Accept, Headers};
 use super::input::Question;
+use super::peer::Peer;
+use super::snapshot::Snapshot;
 use crate::auth::{Caller, ClientSession};
 use crate::catalog::Source;
 use crate::net::Alarm;
@@ -31,12 +33,14 @@ use crate::wire::rope::Rope;
 /// Stands in for the head of a request whose client has been admitted already.
 #[derive(Clone)]
 pub struct Pass {
-    pub caller: u128,
+    pub caller: Arc<Caller>,
     /// The upstream in the path.
     pub only: Option<Arc<str>>,
     pub session: Option<ClientSession>,
     pub origin: Origin,
     pub accept: Accept,
+    /// Those of its headers that some upstream takes.
+    pub headers: Headers,
 }
 
 #[derive(Clone)]
@@ -49,18 +53,29 @@ pub enum Origin {
 }
 
 impl Pass {
-    pub fn new(
-        caller: &Caller,
-        only: Option<&Arc<Source>>,
+    pub(super) fn new(
+        snapshot: &Snapshot,
+        entry: Entry<'_>,
+        peer: &Peer<'_>,
         origin: Origin,
-        takes_events: bool,
     ) -> Self {
         Self {
-            caller: caller.id,
+            session: peer.session,
+            // The client of `/sse` reads its stream, whatever its POST accepts.
+            accept: Accept::piped(entry.accept().events() || matches!(origin, Origin::Sse)),
+            headers: entry.headers(&snapshot.forwarded),
+            ..Self::plain(peer.caller, peer.only, origin)
+        }
+    }
+
+    fn plain(caller: &Arc<Caller>, only: Option<&Arc<Source>>, origin: Origin) -> Self {
+        Self {
+            caller: caller.clone(),
             only: only.map(|source| source.name().into()),
             session: None,
             origin,
-            accept: Accept::piped(takes_events),
+            accept: Accept::piped(true),
+            headers: Headers::new(),
         }
     }
 }

@@ -11,18 +11,18 @@ use parking_lot::Mutex;
 
 use super::{Duplex, Origin, Outlet, Pass};
 use crate::auth::Caller;
-use crate::gateway::Gateway;
 use crate::gateway::admission::{Admitted, Entry};
 use crate::gateway::client::Client;
 use crate::gateway::downstream::{Downstream, Part};
 use crate::gateway::refusal::Refusal;
+use crate::gateway::{Gateway, listen};
 
 /// The open streams, by their sessions' nonces.
 #[derive(Default)]
 pub struct Streams(Mutex<HashMap<u128, Arc<Duplex>>>);
 
 impl Streams {
-    pub async fn post(&self, stream: u128, caller: &Caller, body: Bytes) -> Result<(), Refusal> {
+    pub async fn post(&self, stream: u128, pass: Pass, body: Bytes) -> Result<(), Refusal> {
         let duplex = self.0.lock().get(&stream).cloned();
         let gone = || {
             Refusal::http(
@@ -31,21 +31,29 @@ impl Streams {
             )
         };
         let duplex = duplex
-            .filter(|duplex| duplex.caller() == caller.id)
+            .filter(|duplex| duplex.is_for(&pass))
             .ok_or_else(gone)?;
-        duplex.take(body).await
+        duplex.take_under(pass, body).await
     }
 }
 
 pub struct Stream {
     gateway: Arc<Gateway>,
+    caller: Arc<Caller>,
+    /// Where its client posts.
+    path: String,
     duplex: Arc<Duplex>,
     outlet: Outlet,
 }
 
 impl Stream {
     pub fn open(gateway: &Arc<Gateway>, admitted: &Admitted<'_>) -> Result<Self, Refusal> {
-        let pass = Pass::new(admitted.caller, admitted.only, Origin::Sse, true);
+        let pass = Pass::plain(&admitted.caller, admitted.only(), Origin::Sse);
+        let upstream = pass
+            .only
+            .as_ref()
+            .map(|name| format!("/{name}"))
+            .unwrap_or_default();
         let (duplex, outlet) = Duplex::new(gateway, pass)?;
         let duplex = Arc::new(duplex);
         gateway
@@ -55,6 +63,8 @@ impl Stream {
             .insert(duplex.nonce, duplex.clone());
         Ok(Self {
             gateway: gateway.clone(),
+            caller: Arc::clone(&admitted.caller),
+            path: format!("/messages/{:032x}{upstream}", duplex.nonce),
             duplex,
             outlet,
         })
@@ -62,14 +72,11 @@ impl Stream {
 
     pub async fn run<D: Downstream>(mut self, entry: Entry<'_>, client: &mut Client<'_, D>) {
         let (gateway, duplex) = (&self.gateway, &self.duplex);
-        client.open_events(&format!(
-            "event: endpoint\ndata: /messages/{:032x}\n\n",
-            duplex.nonce
-        ));
+        client.open_events(&format!("event: endpoint\ndata: {}\n\n", self.path));
         let mut ending = pin!(async {
             gateway
                 .draining
-                .run_until_cancelled(revoked(gateway, entry))
+                .run_until_cancelled(revoked(gateway, entry, &self.caller))
                 .await;
             duplex.settled().await;
         });
@@ -99,8 +106,14 @@ impl Drop for Stream {
     }
 }
 
-/// Ready once a reload has taken the client's token or its upstream away.
-async fn revoked(gateway: &Gateway, entry: Entry<'_>) {
+/// Ready once the client's token has expired, or a reload has changed what it may use.
+async fn revoked(gateway: &Gateway, entry: Entry<'_>, caller: &Caller) {
     let mut changes = gateway.snapshot().catalog.changes();
-    while entry.admit(&gateway.snapshot()).is_ok() && changes.changed().await.is_ok() {}
+    let holds = || {
+        (entry.admit(&gateway.snapshot()))
+            .is_ok_and(|now| (now.caller.id, &now.caller.allow) == (caller.id, &caller.allow))
+    };
+    while holds() {
+        let _ = tokio::time::timeout(listen::pause(caller), changes.changed()).await;
+    }
 }

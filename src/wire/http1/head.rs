@@ -8,6 +8,7 @@ pub struct RequestHead<'a> {
     pub host: Option<&'a [u8]>,
     /// Without the query.
     pub path: &'a str,
+    target: &'a str,
     /// It is HTTP/1.0.
     pub is_old: bool,
     pub keeps_alive: bool,
@@ -55,12 +56,17 @@ impl<'a> RequestHead<'a> {
             method: request.method.unwrap_or_default(),
             host: authority.map(str::as_bytes).or(host),
             path,
+            target: request.path.unwrap_or_default(),
             is_old: framing.is_old,
             keeps_alive: framing.keeps_alive(),
             expects_continue: expects_continue && !framing.is_old,
             body: framing.body()?.unwrap_or(Body::sized(0)),
             size,
         }))
+    }
+
+    pub fn query(&self) -> &'a str {
+        self.target.split_once('?').map_or("", |(_, query)| query)
     }
 }
 

@@ -66,17 +66,31 @@ async fn across_eras_only_what_the_server_cannot_do_fails() {
     }
 }
 
-/// How many scored scenarios passed, and which failed.
+#[tokio::test]
+async fn as_a_client_weir_passes_every_scored_scenario() {
+    let agent = installed("node/dist/as-client.js");
+    let command = format!("node {} {}", agent.display(), env!("CARGO_BIN_EXE_weir"));
+    for (revision, scored) in [(LEGACY[0], 18), (MODERN, 32)] {
+        let args = ["client", "--command", &command, "--timeout", "120000"];
+        assert_eq!(suite(&args, revision).await, (scored, BTreeSet::new()));
+    }
+}
+
 async fn run(url: &str, revision: &str) -> (usize, BTreeSet<String>) {
+    suite(&["server", "--url", url], revision).await
+}
+
+/// How many scored scenarios passed, and which failed.
+async fn suite(args: &[&str], revision: &str) -> (usize, BTreeSet<String>) {
     let mut command = node();
     command
         .arg(installed("node/dist/conformance.js"))
         .stderr(Stdio::inherit());
-    command.args(["server", "--url", url, "--requirements", revision]);
+    command.args(args).args(["--requirements", revision]);
     let output = tokio::time::timeout(Duration::from_secs(300), command.output()).await;
     let output = output.expect("the suite hung").unwrap();
     let report = String::from_utf8(output.stdout).unwrap();
-    let summary = report.split_once("=== SUMMARY ===").expect(&report).1;
+    let summary = report.split_once("SUMMARY ===").expect(&report).1;
     println!("{summary}");
 
     let (all, unscored) = summary.split_once("Not scored").unwrap();

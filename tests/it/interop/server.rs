@@ -59,6 +59,24 @@ impl Server {
         Self::start(python("mcp2").arg(script("cancellable.py")), "/mcp").await
     }
 
+    /// `provider.ts`, whose logins give tokens that live for this many seconds.
+    pub async fn provider(lifetime: u64) -> Self {
+        Self::start(
+            node()
+                .arg(installed("node/dist/provider.js"))
+                .arg(lifetime.to_string()),
+            "",
+        )
+        .await
+    }
+
+    pub fn url(&self) -> &str {
+        match self {
+            Self::Listening { url, .. } => url,
+            Self::Program(_) => panic!("a program has no URL"),
+        }
+    }
+
     /// Its `[[upstream]]` table.
     pub fn config(&self, name: &str) -> String {
         let place = match self {

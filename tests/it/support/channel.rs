@@ -263,6 +263,7 @@ impl Server {
             ("POST", Some(query)) => {
                 let line =
                     self.lines.lock()[query["line=".len()..].parse::<usize>().unwrap()].clone();
+                assert_eq!(authorization(request.headers()), line.about);
                 self.receive(&line, &request.collect().await.unwrap().to_bytes());
                 (202, stream::empty().boxed())
             }

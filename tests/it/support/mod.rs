@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 mod answer;
+mod authority;
+mod browser;
 mod channel;
 mod client;
 mod connection;
@@ -18,6 +20,8 @@ mod wait;
 mod weir;
 
 pub use self::answer::{Answer, Pending, Reply};
+pub use self::authority::{Authority, now};
+pub use self::browser::{Browser, Login};
 pub use self::channel::{Channels, Line, TRANSPORTS, Transport, is_running};
 pub use self::client::{Client, Post};
 pub use self::connection::Endpoint;

@@ -40,6 +40,21 @@ impl Identity {
         config.into()
     }
 
+    /// For a client that trusts this certificate, and presents `own`.
+    pub fn trusted_by(&self, own: &Self, alpn: &[&str]) -> Arc<ClientConfig> {
+        let key = PrivateKeyDer::Pkcs8(own.0.signing_key.serialize_der().into());
+        let key =
+            rustls::sign::CertifiedKey::from_der(vec![own.0.cert.der().clone()], key, &provider());
+        let mut config = Arc::unwrap_or_clone(self.trusted(alpn));
+        config.client_auth_cert_resolver =
+            Arc::new(rustls::sign::SingleCertAndKey::from(key.unwrap()));
+        config.into()
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.cert.pem()
+    }
+
     /// For a server that presents this certificate, and insists on `client`'s if there is one.
     pub fn presented(&self, alpn: &[&str], client: Option<&Self>) -> Arc<ServerConfig> {
         let verifier = match client {

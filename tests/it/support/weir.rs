@@ -90,6 +90,14 @@ impl Weir {
         self.hang_up("reloaded").await;
     }
 
+    pub async fn reload_public(&self, config: &str) {
+        self.reload(&format!(
+            "{config}\n[server]\npublic_url = '{}'",
+            self.url("")
+        ))
+        .await;
+    }
+
     /// Sends SIGHUP, and waits for a new log line with the message `outcome`.
     pub async fn hang_up(&self, outcome: &str) -> Value {
         let before = self.lines(outcome, &[]).len();
@@ -202,6 +210,13 @@ impl Setup {
         let weir = self.spawn();
         let last = || weir.addresses().into_iter().nth(listeners - 1);
         weir.wait_for("the listeners", last).await;
+        weir
+    }
+
+    /// Like [`Setup::start`], with `server.public_url` at its listener. `config` has no `[server]`.
+    pub async fn start_public(self, config: &str) -> Weir {
+        let weir = self.start("").await;
+        weir.reload_public(config).await;
         weir
     }
 

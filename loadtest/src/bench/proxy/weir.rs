@@ -136,7 +136,8 @@ impl<'a> Config<'a> {
         format!(
             "[server]
             listen = '127.0.0.1:0'
-            threads = {threads}
+            public_url = 'http://localhost'
+threads = {threads}
             {server_tls}
             [[caller]]
             name = 'benchmark'

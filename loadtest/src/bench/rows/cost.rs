@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::CLIENTS;
 use super::race::Race;
 use crate::bench::check::Target::{AtLeast, AtMost, Reported};
+use crate::bench::issuer::Issuer;
 use crate::bench::lab::{Lab, Upstream};
 use crate::bench::proxy::Product::Weir;
 use crate::bench::proxy::weir::{self, Config, WEIR};
@@ -95,6 +96,27 @@ pub(super) async fn stdio(lab: &Lab) -> Result<Results> {
     results.compare(Cpu, stdio, http, Reported);
     results
         .note("64 modern clients share one legacy child, whose CPU is left out like the mock's.");
+    Ok(results)
+}
+
+pub(super) async fn jwt(lab: &Lab) -> Result<Results> {
+    let (mock, issuer) = (lab.mock(&[]).await?, Issuer::start(lab).await?);
+    let (jwt, fixed) = (Weir.with("JWT"), Weir.with("static token"));
+
+    let mut race = Race::default();
+    let config = Config::new(lab, &mock);
+    let mut proxy = config
+        .clone()
+        .with_tables(&issuer.tables)
+        .start(lab, jwt)
+        .await?;
+    proxy.target.token = Some(issuer.token.clone());
+    race.enter(proxy, CLIENTS, Workload::echo).await?;
+    race.enter(config.start(lab, fixed).await?, CLIENTS, Workload::echo)
+        .await?;
+
+    let mut results = race.cost(lab).await?;
+    results.compare(Cpu, jwt, fixed, AtMost(1.1));
     Ok(results)
 }
 

@@ -29,6 +29,7 @@ pub(super) enum Row {
     SmallH2,
     Legacy,
     Stdio,
+    Jwt,
     LargeText,
     LargeObjects,
     Arguments,
@@ -50,6 +51,7 @@ impl Row {
             Self::SmallH2 => cost::http2(lab).await,
             Self::Legacy => cost::legacy(lab).await,
             Self::Stdio => cost::stdio(lab).await,
+            Self::Jwt => cost::jwt(lab).await,
             Self::LargeText => cost::large_result(lab, Shape::Text).await,
             Self::LargeObjects => cost::large_result(lab, Shape::Objects).await,
             Self::Arguments => cost::large_arguments(lab).await,
@@ -71,6 +73,7 @@ impl Row {
             Self::SmallH2 => "Small call, HTTP/2 over TLS on both sides",
             Self::Legacy => "Legacy client, stateful legacy upstream",
             Self::Stdio => "Small call to a stdio child",
+            Self::Jwt => "Small call with an access token",
             Self::LargeText => "1 MiB result of escaped source text",
             Self::LargeObjects => "1 MiB result of small objects",
             Self::Arguments => "100 KB of arguments",
@@ -92,7 +95,7 @@ impl Row {
             Self::LargeText | Self::LargeObjects | Self::Arguments => Some(Metric::Cpu),
             Self::Latency => Some(Metric::P99),
             Self::Streams => Some(Metric::StreamMemory),
-            Self::Stdio | Self::Catalog | Self::Scale | Self::Workers => None,
+            Self::Stdio | Self::Jwt | Self::Catalog | Self::Scale | Self::Workers => None,
             Self::Idle | Self::Budget | Self::Reload => None,
         }
     }

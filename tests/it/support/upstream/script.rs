@@ -32,9 +32,13 @@ pub struct Script {
     pub cache_scope: &'static str,
     /// Methods that the test answers.
     pub held: Vec<&'static str>,
+    /// Answers first: with 200 and a JSON document, 302 and a location, or else a challenge.
+    pub guard: Option<Arc<Guard>>,
     /// A method that gets this HTTP status.
     pub failing: Option<(&'static str, u16)>,
 }
+
+type Guard = dyn Fn(&Request) -> Option<(u16, String)> + Send + Sync;
 
 impl Script {
     pub fn of(era: Era) -> Self {
@@ -54,6 +58,7 @@ impl Script {
             ttl_ms: 600_000,
             cache_scope: "public",
             held: Vec::new(),
+            guard: None,
             failing: None,
         };
         script
@@ -133,6 +138,16 @@ impl State {
             None => Era::Legacy,
         };
 
+        match self.script.guard.as_ref().and_then(|guard| guard(&request)) {
+            Some((200, document)) => return exchange.respond(200, JSON, document),
+            Some((302, location)) => {
+                return exchange.respond_with(302, &[("location", &location)], "");
+            }
+            Some((status, challenge)) => {
+                return exchange.respond_with(status, &[("www-authenticate", &challenge)], "");
+            }
+            None => {}
+        }
         if let Some((_, status)) = self
             .script
             .failing

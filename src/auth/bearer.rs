@@ -1,0 +1,331 @@
+//! weir as a resource server: from an issuer's access token to a caller.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use constant_time_eq::constant_time_eq;
+use jsonwebtoken::Validation;
+use jsonwebtoken::errors::ErrorKind;
+use moka::sync::Cache;
+use serde_json::Value;
+
+use super::issuer::{Issuer, Key};
+use super::{Bearer, Caller, Denial, UNKNOWN, digest};
+use crate::config::{Allow, Config, Match, Protection, Secret};
+use crate::upstream::{Network, oauth};
+
+pub struct Bearers {
+    pub issuers: Vec<Arc<Issuer>>,
+    /// The origin at which clients reach weir.
+    pub base: String,
+    rules: Vec<Rule>,
+    /// By the upstream's name.
+    protections: HashMap<String, Protection>,
+    /// By a hash that is quick and not secret-proof: a hit is then compared whole.
+    verified: Cache<u64, Arc<Verified>, ahash::RandomState>,
+    hasher: ahash::RandomState,
+}
+
+/// A `[[caller]]` that applies to tokens.
+struct Rule {
+    name: String,
+    matches: Match,
+    allow: Allow,
+}
+
+struct Verified {
+    token: Arc<Secret>,
+    key: Arc<Key>,
+    expires_at: u64,
+    audiences: Vec<String>,
+    scopes: Vec<String>,
+    /// As a token for weir as a whole, which reaches no protected upstream.
+    general: Result<Arc<Caller>, Denial>,
+    /// As a token for one upstream's endpoint.
+    special: Result<Arc<Caller>, Denial>,
+}
+
+impl Bearers {
+    pub(super) fn new(config: &Config, network: &Arc<Network>, old: Option<&Self>) -> Option<Self> {
+        let base = config
+            .server
+            .public_url
+            .clone()
+            .filter(|_| !config.auth.issuers.is_empty())?;
+        let issuer = |config: &crate::config::Issuer| {
+            let kept =
+                old.and_then(|old| old.issuers.iter().find(|issuer| issuer.config == *config));
+            kept.cloned().or_else(|| Issuer::start(config, network))
+        };
+        let rules = config.auth.callers.iter().filter_map(|caller| {
+            Some(Rule {
+                name: caller.name.clone(),
+                matches: caller.matches.clone()?,
+                allow: caller.allow.clone(),
+            })
+        });
+        let protections = (config.upstreams.iter())
+            .filter_map(|upstream| Some((upstream.name.clone(), upstream.protection.clone()?)));
+        let verified = Cache::builder()
+            .weigher(|_, verified: &Arc<Verified>| {
+                (2 * verified.token.expose().len() + 1024) as u32
+            })
+            .max_capacity(MAX_CACHED)
+            .time_to_idle(MAX_IDLE);
+        Some(Self {
+            issuers: config.auth.issuers.iter().filter_map(issuer).collect(),
+            base,
+            rules: rules.collect(),
+            protections: protections.collect(),
+            verified: verified.build_with_hasher(ahash::RandomState::new()),
+            hasher: ahash::RandomState::new(),
+        })
+    }
+
+    /// The scopes that a client should ask for, to use the endpoint of `upstream` or the merged one.
+    pub fn scopes(&self, upstream: Option<&str>) -> Vec<&str> {
+        let protection = upstream.and_then(|name| self.protections.get(name));
+        let mut scopes: Vec<_> = (self.issuers.iter().flat_map(|issuer| &issuer.config.scopes))
+            .chain(self.rules.iter().flat_map(|rule| &rule.matches.scopes))
+            .chain(
+                protection
+                    .into_iter()
+                    .flat_map(|protection| &protection.scopes),
+            )
+            .map(String::as_str)
+            .collect();
+        scopes.sort_unstable();
+        scopes.dedup();
+        scopes
+    }
+
+    pub fn is_protected(&self, upstream: &str) -> bool {
+        self.protections.contains_key(upstream)
+    }
+
+    /// `None` unless the token has been verified, and still holds.
+    #[inline]
+    pub(super) fn recall(
+        &self,
+        token: &[u8],
+        upstream: Option<&str>,
+    ) -> Option<Result<Arc<Caller>, Denial>> {
+        let verified = self.verified.get(&self.hasher.hash_one(token))?;
+        let holds = constant_time_eq(verified.token.expose().as_bytes(), token)
+            && verified.key.is_current.load(Relaxed)
+            && oauth::now() < verified.expires_at;
+        holds.then(|| self.admit(&verified, upstream))
+    }
+
+    #[cold]
+    pub(super) fn verify(
+        &self,
+        token: &[u8],
+        upstream: Option<&str>,
+    ) -> Result<Arc<Caller>, Denial> {
+        let text = str::from_utf8(token)
+            .ok()
+            .filter(|text| text.len() <= MAX_TOKEN)
+            .ok_or(UNKNOWN)?;
+        let unchecked =
+            jsonwebtoken::dangerous::insecure_decode::<Value>(text).map_err(|_| UNKNOWN)?;
+        let issuer = (self.issuers.iter())
+            .find(|issuer| unchecked.claims["iss"] == issuer.config.url)
+            .ok_or(Denial::BadToken(
+                "The token is from an issuer that weir does not know",
+            ))?;
+        let header = unchecked.header;
+        if !issuer.config.algorithms.contains(&header.alg) || header.crit.is_some() {
+            return Err(Denial::BadToken(
+                "The token is signed in a way that weir does not accept",
+            ));
+        }
+
+        let mut validation = Validation::new(header.alg);
+        (validation.validate_aud, validation.validate_nbf) = (false, true);
+        let (keys, mut denial) = (
+            issuer.keys().unwrap_or_default(),
+            Denial::UnknownKey(issuer.clone()),
+        );
+        for key in keys
+            .iter()
+            .filter(|key| header.kid.is_none() || header.kid == key.jwk.common.key_id)
+        {
+            match jsonwebtoken::decode::<Value>(text, &key.decoding, &validation)
+                .map_err(|error| error.into_kind())
+            {
+                Ok(checked) => {
+                    let verified = Arc::new(self.judge(issuer, key, text, &checked.claims)?);
+                    self.verified
+                        .insert(self.hasher.hash_one(token), verified.clone());
+                    return self.admit(&verified, upstream);
+                }
+                Err(ErrorKind::ExpiredSignature) => return Err(EXPIRED),
+                Err(ErrorKind::ImmatureSignature) => {
+                    return Err(Denial::BadToken("The token is not valid yet"));
+                }
+                Err(_) if header.kid.is_some() => denial = UNKNOWN,
+                Err(_) => {}
+            }
+        }
+        Err(denial)
+    }
+
+    fn judge(
+        &self,
+        issuer: &Issuer,
+        key: &Arc<Key>,
+        token: &str,
+        claims: &Value,
+    ) -> Result<Verified, Denial> {
+        let config = &issuer.config;
+        // The library's leeway is for clocks that are ahead of weir's. An expiry gets none.
+        let expires_at = (claims["exp"]
+            .as_f64()
+            .map(|at| at as u64)
+            .filter(|at| oauth::now() < *at))
+        .ok_or(EXPIRED)?;
+        let [subject] = <[_; 1]>::try_from(values(claims, &config.subject_claim))
+            .ok()
+            .filter(|[subject]| (1..=MAX_SUBJECT).contains(&subject.len()))
+            .ok_or(Denial::BadToken("The token names no subject"))?;
+        let scopes = ["scope", "scp"]
+            .into_iter()
+            .flat_map(|name| values(claims, name));
+        let scopes: Vec<_> = scopes
+            .flat_map(|all| all.split(' ').map(str::to_owned).collect::<Vec<_>>())
+            .collect();
+
+        let has_one = |claim: &str, wanted: &[String]| {
+            values(claims, claim)
+                .iter()
+                .any(|value| wanted.contains(value))
+        };
+        let has_all = |wanted: &[String]| wanted.iter().all(|scope| scopes.contains(scope));
+        let (met, unmet): (Vec<_>, Vec<_>) = (self.rules.iter())
+            .filter(|Rule { matches, .. }| {
+                matches.issuer == config.url
+                    && (matches.groups.is_empty() || has_one(&config.groups_claim, &matches.groups))
+                    && matches
+                        .claims
+                        .iter()
+                        .all(|(claim, wanted)| has_one(claim, wanted))
+            })
+            .partition(|rule| has_all(&rule.matches.scopes));
+        let is_admitted = config.allow.is_some() || !met.is_empty();
+        let nearest = unmet
+            .first()
+            .filter(|_| !is_admitted)
+            .map(|rule| &rule.matches.scopes);
+
+        let token = Arc::new(Secret::new(token.to_owned()));
+        let caller = |barred: Vec<String>| {
+            if !is_admitted || !has_all(&config.scopes) {
+                return Err(Denial::Forbidden(
+                    config
+                        .scopes
+                        .iter()
+                        .chain(nearest.into_iter().flatten())
+                        .cloned()
+                        .collect(),
+                ));
+            }
+            let roles: Vec<_> = met.iter().map(|rule| rule.name.clone()).collect();
+            Ok(Arc::new(Caller {
+                id: digest(&["subject", &config.url, &subject]),
+                name: subject.clone(),
+                access: digest(&["roles", &config.url, &roles.join(",")]),
+                roles,
+                allow: Allow::union(met.iter().map(|rule| &rule.allow).chain(&config.allow))
+                    .without(barred),
+                bearer: Some(Bearer {
+                    issuer: config.url.clone(),
+                    token: token.clone(),
+                    expires_at,
+                }),
+            }))
+        };
+        let audiences = values(claims, "aud");
+        let is_general = (audiences.iter()).any(|audience| {
+            config.audiences.contains(audience)
+                || matches!(self.path_of(audience), Some("" | "/mcp" | "/sse"))
+        });
+        Ok(Verified {
+            general: if is_general {
+                caller(self.protections.keys().cloned().collect())
+            } else {
+                Err(FOREIGN)
+            },
+            special: caller(Vec::new()),
+            token,
+            key: key.clone(),
+            expires_at,
+            audiences,
+            scopes,
+        })
+    }
+
+    #[inline]
+    fn admit(&self, verified: &Verified, upstream: Option<&str>) -> Result<Arc<Caller>, Denial> {
+        let Some(name) = upstream else {
+            return verified.general.clone();
+        };
+        let protection = self.protections.get(name);
+        let is_special = verified.audiences.iter().any(|audience| {
+            let own = self
+                .path_of(audience)
+                .and_then(|path| path.strip_prefix("/mcp/").or(path.strip_prefix("/sse/")));
+            own == Some(name)
+                || protection.is_some_and(|protection| protection.audiences.contains(audience))
+        });
+        match (protection, is_special) {
+            (None, false) => verified.general.clone(),
+            (Some(_), false) => Err(FOREIGN),
+            (Some(protection), true)
+                if !protection
+                    .scopes
+                    .iter()
+                    .all(|scope| verified.scopes.contains(scope)) =>
+            {
+                Err(Denial::Forbidden(
+                    self.scopes(upstream)
+                        .into_iter()
+                        .map(str::to_owned)
+                        .collect(),
+                ))
+            }
+            (_, true) => verified.special.clone(),
+        }
+    }
+
+    fn path_of<'a>(&self, audience: &'a str) -> Option<&'a str> {
+        Some(audience.strip_prefix(&self.base)?.trim_end_matches('/'))
+    }
+}
+
+/// The strings that a claim is or holds. A name that no claim has is read as a path with dots.
+fn values(claims: &Value, name: &str) -> Vec<String> {
+    let claim = (claims.get(name)).or_else(|| {
+        name.split('.')
+            .try_fold(claims, |value, key| value.get(key))
+    });
+    let text = |value: &Value| match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        _ => None,
+    };
+    match claim {
+        Some(Value::Array(all)) => all.iter().filter_map(text).collect(),
+        one => one.and_then(text).into_iter().collect(),
+    }
+}
+
+const EXPIRED: Denial = Denial::BadToken("The token has expired");
+const FOREIGN: Denial = Denial::BadToken("The token was issued for another audience");
+const MAX_TOKEN: usize = 32 * 1024;
+const MAX_SUBJECT: usize = 512;
+/// In bytes. A token that does not fit is verified again.
+const MAX_CACHED: u64 = 64 * 1024 * 1024;
+const MAX_IDLE: Duration = Duration::from_secs(3600);

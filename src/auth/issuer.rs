@@ -1,0 +1,165 @@
+//! An issuer's signing keys, kept current.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey};
+use serde::Deserialize;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+use crate::config;
+use crate::telemetry::Throttle;
+use crate::upstream::oauth::Authority;
+use crate::upstream::{Network, Web};
+use crate::wire::failure::Failure;
+
+pub struct Issuer {
+    pub config: config::Issuer,
+    pub web: Web,
+    /// Absent until the first fetch has worked. After that, a failed one changes nothing.
+    keys: ArcSwapOption<Vec<Arc<Key>>>,
+    /// When the last fetch began.
+    fetched_at: tokio::sync::Mutex<Option<Instant>>,
+    log: Throttle,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+pub(super) struct Key {
+    pub jwk: Jwk,
+    pub decoding: DecodingKey,
+    /// Tokens that were verified under it stop working with this.
+    pub is_current: AtomicBool,
+}
+
+impl Issuer {
+    pub(super) fn start(config: &config::Issuer, network: &Arc<Network>) -> Option<Arc<Self>> {
+        let web = Web {
+            link: config.link.clone(),
+            home: Url::parse(&config.url).ok()?,
+            trusted: config
+                .jwks_url
+                .iter()
+                .map(Url::origin)
+                .chain(config.endpoint_origins.clone())
+                .collect(),
+            network: network.clone(),
+        };
+        Some(Arc::new_cyclic(|issuer| Self {
+            config: config.clone(),
+            web,
+            keys: ArcSwapOption::empty(),
+            fetched_at: tokio::sync::Mutex::default(),
+            log: Throttle::default(),
+            _keeper: AbortOnDropHandle::new(tokio::spawn(keep(issuer.clone()))),
+        }))
+    }
+
+    pub(super) fn keys(&self) -> Option<Arc<Vec<Arc<Key>>>> {
+        self.keys.load_full()
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.keys.load().is_some()
+    }
+
+    /// Returns after a fetch that began after this call. However many ask, those are a second apart.
+    pub async fn refresh(&self) {
+        let (asked_at, mut fetched_at) = (Instant::now(), self.fetched_at.lock().await);
+        match *fetched_at {
+            Some(at) if at >= asked_at => return,
+            Some(at) => sleep_until(at + MIN_PERIOD).await,
+            None => {}
+        }
+        *fetched_at = Some(Instant::now());
+        match self.fetch().await {
+            Ok(keys) => self.adopt(keys),
+            Err(failure) if self.log.admit().is_some() => {
+                let reason = failure.detail.as_deref().unwrap_or(failure.what);
+                tracing::warn!(issuer = self.config.url, reason, "issuer unavailable");
+            }
+            Err(_) => {}
+        }
+    }
+
+    pub async fn authority(&self) -> Result<Authority, Failure> {
+        Authority::discover(&self.web, &self.config.url, &self.config.endpoint_origins).await
+    }
+
+    async fn fetch(&self) -> Result<Vec<Jwk>, Failure> {
+        #[derive(Deserialize)]
+        struct Set {
+            keys: Vec<serde_json::Value>,
+        }
+
+        let url = match &self.config.jwks_url {
+            Some(url) => Some(url.to_string()),
+            None => self.authority().await?.jwks_uri,
+        };
+        let url =
+            url.ok_or_else(|| Failure::protocol("its metadata has no jwks_uri; set jwks_url"))?;
+        let set: Set = (self.web.get(&url).await?)
+            .ok_or_else(|| Failure::protocol("its jwks_uri has no key set"))?;
+        // A key of an unknown kind must not take the others away.
+        Ok((set
+            .keys
+            .into_iter()
+            .filter_map(|key| serde_json::from_value(key).ok()))
+        .take(MAX_KEYS)
+        .collect())
+    }
+
+    fn adopt(&self, published: Vec<Jwk>) {
+        let old = self.keys().unwrap_or_default();
+        let key = |jwk: Jwk| {
+            if let Some(known) = old.iter().find(|known| known.jwk == jwk) {
+                return Some(known.clone());
+            }
+            let decoding = DecodingKey::from_jwk(&jwk)
+                .ok()
+                .filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+            let is_current = AtomicBool::new(true);
+            (jwk.common.public_key_use != Some(PublicKeyUse::Encryption)).then(|| {
+                Arc::new(Key {
+                    jwk,
+                    decoding,
+                    is_current,
+                })
+            })
+        };
+        let new: Vec<_> = published.into_iter().filter_map(key).collect();
+        let mut is_changed = new.len() != old.len();
+        for gone in old
+            .iter()
+            .filter(|known| !new.iter().any(|key| Arc::ptr_eq(key, known)))
+        {
+            gone.is_current.store(false, Relaxed);
+            is_changed = true;
+        }
+        let keys = new.len();
+        self.keys.store(Some(Arc::new(new)));
+        if is_changed {
+            tracing::info!(issuer = self.config.url, keys, "issuer ready");
+        }
+    }
+}
+
+/// A key that was withdrawn must stop working, though no token asks after it.
+async fn keep(issuer: Weak<Issuer>) {
+    while let Some(issuer) = issuer.upgrade() {
+        issuer.refresh().await;
+        let pause = if issuer.has_keys() { PERIOD } else { RETRY };
+        drop(issuer);
+        sleep(pause).await;
+    }
+}
+
+const PERIOD: Duration = Duration::from_secs(300);
+const RETRY: Duration = Duration::from_secs(10);
+const MIN_PERIOD: Duration = Duration::from_secs(1);
+const MAX_KEYS: usize = 256;

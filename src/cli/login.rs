@@ -1,0 +1,350 @@
+//! `weir login` and `weir logout`, and the logins that `weir stdio` starts by itself.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::browser::{self, Login, explain};
+use crate::auth::Caller;
+use crate::catalog::Source;
+use crate::config::{self, Allow, Config, GrantType, Purpose};
+use crate::gateway::Gateway;
+use crate::store::{Expect, Vault};
+use crate::upstream::oauth::{self, Flow, GRANTS, Grant, Stored};
+use crate::upstream::{Context, Credential};
+
+#[derive(clap::Args)]
+pub struct LoginArgs {
+    /// An upstream or a [[credential]]
+    #[arg(required_unless_present = "status")]
+    name: Option<String>,
+    /// Show the stored logins, and make none
+    #[arg(long, conflicts_with_all = ["caller", "no_browser", "port", "public"])]
+    status: bool,
+    /// The [[caller]] to log in, where callers have different credentials
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// Only print the URL. If the browser is on another machine, paste the address that it ends at
+    #[arg(long)]
+    no_browser: bool,
+    /// The loopback port to return to. Default: oauth.callback_port, or a free one
+    #[arg(long)]
+    port: Option<u16>,
+    /// Return to the running weir at server.public_url, and not to this process
+    #[arg(long, conflicts_with = "port")]
+    public: bool,
+}
+
+#[derive(clap::Args)]
+pub struct LogoutArgs {
+    /// An upstream or a [[credential]]
+    name: String,
+    /// Log out only this caller, by the name that `weir login --status` shows
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+}
+
+pub async fn login(path: &Path, args: LoginArgs) -> Result<()> {
+    let (config, context) = load(path)?;
+    let logins = logins(&config, args.name.as_deref())?;
+    if args.status {
+        return status(&logins, &context.vault).await;
+    }
+    let grant = choose(&config, &logins, args.caller.as_deref(), &context)?;
+    let announce = |url| {
+        println!("Open this URL to log in:\n\n{url}\n");
+        if !args.no_browser && !browser::open(&url) {
+            println!("No browser could be started; open it yourself.");
+        }
+    };
+    if args.public {
+        let base = config
+            .server
+            .public_url
+            .context("--public needs server.public_url")?;
+        let url = grant
+            .begin_login(&format!("{base}/oauth/callback"), None)
+            .await
+            .map_err(explain)?;
+        let before = grant.login_id().await;
+        announce(url.clone());
+        // The weir that takes the flow then needs a moment to redeem its code.
+        let mut deadline = Instant::now();
+        while grant.login_id().await == before {
+            if Flow::is_open(&context.vault, &url).await.map_err(explain)? {
+                deadline = Instant::now() + REDEMPTION;
+            }
+            ensure!(
+                Instant::now() < deadline,
+                "the login failed or expired; the browser and the log of weir say which"
+            );
+            sleep(POLL).await;
+        }
+    } else {
+        let (login, callbacks) = (Login::begin(&grant, args.port).await?, mpsc::channel(1));
+        announce(login.url.clone());
+        if args.no_browser {
+            tokio::spawn(read_pasted(callbacks.0.clone()));
+        }
+        login.finish((&grant, &context.vault), callbacks).await?;
+    }
+    println!("Logged in to {}.", args.name.unwrap_or_default());
+    Ok(())
+}
+
+pub async fn logout(path: &Path, args: LogoutArgs) -> Result<()> {
+    let (config, Context { vault, .. }) = load(path)?;
+    let mut count = 0;
+    for (_, credential) in logins(&config, Some(&args.name))? {
+        for (key, entry) in vault
+            .list(&GRANTS, &format!("{}\n", credential.owner))
+            .await?
+        {
+            let holder = entry.value.map(|stored| stored.holder.name);
+            if args.caller.is_none() || holder == args.caller {
+                count += usize::from(vault.delete(&GRANTS, &key, Expect::Anything).await?);
+            }
+        }
+    }
+    match count {
+        0 => println!("There was no such login to {}.", args.name),
+        1 => println!("Logged out of {}.", args.name),
+        _ => println!("Logged {count} callers out of {}.", args.name),
+    }
+    Ok(())
+}
+
+/// Opens a browser whenever an upstream of the gateway's only caller misses a login.
+pub async fn on_demand(gateway: Arc<Gateway>) {
+    let snapshot = gateway.snapshot();
+    let Some(caller) = snapshot.callers.only() else {
+        return;
+    };
+    let (personal, mut prompts) = (snapshot.catalog.for_caller(caller), JoinSet::new());
+    // Upstreams that share a credential need one login between them.
+    let turn = Arc::new(tokio::sync::Mutex::new(()));
+    let sources = personal.as_deref().unwrap_or(&snapshot.catalog).sources();
+    for source in sources
+        .iter()
+        .filter(|source| caller.allow.permits_some(source.name()))
+    {
+        prompts.spawn(prompt(
+            source.clone(),
+            snapshot.catalog.context().vault.clone(),
+            turn.clone(),
+        ));
+    }
+    // Looking keeps the caller's own catalog from lapsing.
+    loop {
+        sleep(Duration::from_secs(60)).await;
+        snapshot.catalog.for_caller(caller);
+    }
+}
+
+async fn prompt(source: Arc<Source>, vault: Arc<Vault>, turn: Arc<tokio::sync::Mutex<()>>) {
+    let Some(grant) = source.upstream.grant() else {
+        return;
+    };
+    let (upstream, mut recent) = (source.name(), Vec::<Instant>::new());
+    loop {
+        grant.wanted.notified().await;
+        // A server that no login satisfies, or a person who is away, must not get tab after tab.
+        recent.retain(|at| at.elapsed() < PROMPT_WINDOW);
+        if recent.len() >= MAX_PROMPTS {
+            continue;
+        }
+        let before = grant.login_id().await;
+        let _turn = turn.lock().await;
+        if grant.login_id().await == before {
+            recent.push(Instant::now());
+            let finished = async {
+                let login = Login::begin(grant, None).await?;
+                *grant.pending_url.lock() = Some(login.url.to_string());
+                tracing::info!(upstream, opened = browser::open(&login.url), "login needed");
+                login.finish((grant, &vault), mpsc::channel(1)).await
+            };
+            if let Err(error) = finished.await {
+                tracing::warn!(upstream, reason = format!("{error:#}"), "login failed");
+            }
+            *grant.pending_url.lock() = None;
+        }
+        source.logged_in();
+        // Calls that failed during the login have asked for one too.
+        sleep(POLL).await;
+        futures_util::FutureExt::now_or_never(grant.wanted.notified());
+    }
+}
+
+fn load(path: &Path) -> Result<(Config, Context)> {
+    let (config, report) = Config::load(path, Purpose::Login);
+    (report.lines().filter(|(is_error, _)| *is_error)).for_each(|(_, line)| eprintln!("{line}"));
+    let config = config.context("the config file is not valid")?;
+    let context = Context {
+        network: Arc::default(),
+        vault: Arc::new(Vault::new(&config.server)),
+    };
+    Ok((config, context))
+}
+
+/// A credential that a person logs in, with an upstream that uses it.
+type Named<'a> = (&'a config::Upstream, &'a Arc<config::Credential>);
+
+fn logins<'a>(config: &'a Config, name: Option<&str>) -> Result<Vec<Named<'a>>> {
+    let mut found: Vec<Named<'a>> = Vec::new();
+    for upstream in &config.upstreams {
+        for credential in &upstream.link.credentials {
+            let needs_person = (credential.oauth.as_ref())
+                .is_some_and(|oauth| oauth.grant == GrantType::AuthorizationCode);
+            let is_named = name.is_none_or(|name| {
+                name == upstream.name || Some(name) == credential.profile.as_deref()
+            });
+            if needs_person
+                && is_named
+                && found
+                    .iter()
+                    .all(|(_, other)| other.owner != credential.owner)
+            {
+                found.push((upstream, credential));
+            }
+        }
+    }
+    match (name, &found[..]) {
+        (Some(name), []) => bail!(
+            "no upstream or credential named {name:?} takes a login; that needs an `oauth` table with the authorization code grant"
+        ),
+        _ => Ok(found),
+    }
+}
+
+fn choose(
+    config: &Config,
+    logins: &[Named<'_>],
+    caller: Option<&str>,
+    context: &Context,
+) -> Result<Arc<Grant>> {
+    let (upstream, first) = logins.first().context("name an upstream")?;
+    let (caller, credential) = match (caller, upstream.link.is_personal()) {
+        (None, false) => (None, *first),
+        (None, true) => bail!("callers have different credentials there; name one with --caller"),
+        (Some(_), false) => bail!("all callers share this login; leave out --caller"),
+        (Some(name), true) => {
+            let entry = config
+                .auth
+                .callers
+                .iter()
+                .find(|caller| caller.name == name);
+            ensure!(
+                entry.is_some() || name == config::Caller::ANONYMOUS,
+                "the config has no caller named {name:?}"
+            );
+            let caller = Caller::named(name, Allow::default());
+            let credential = upstream
+                .link
+                .credential_for(&caller.roles)
+                .context("that caller has no credential there")?;
+            let is_a_group = entry.is_some_and(|entry| entry.matches.is_some());
+            if is_a_group
+                && credential
+                    .oauth
+                    .as_ref()
+                    .is_some_and(|oauth| oauth.per_caller)
+            {
+                bail!(
+                    "{name:?} stands for many subjects, who each log in by the link that their calls get"
+                );
+            }
+            (Some(caller), credential)
+        }
+    };
+    let holder = caller.map(|caller| caller.holder()).unwrap_or_default();
+    let credential = Credential::new(
+        &upstream.name,
+        &upstream.link,
+        Some(credential),
+        holder,
+        context,
+    );
+    credential
+        .grant
+        .clone()
+        .filter(|grant| grant.needs_person())
+        .context("that caller's credential takes no login")
+}
+
+async fn status(logins: &[Named<'_>], vault: &Vault) -> Result<()> {
+    if logins.is_empty() {
+        println!("No upstream takes a login.");
+    }
+    for (upstream, credential) in logins {
+        let name = credential.profile.as_ref().unwrap_or(&upstream.name);
+        let name = credential.callers.as_ref().map_or(name.clone(), |callers| {
+            format!("{name} for {}", callers.join(", "))
+        });
+        let entries = vault
+            .list(&GRANTS, &format!("{}\n", credential.owner))
+            .await?;
+        if entries.is_empty() {
+            println!("{name}: not logged in");
+        }
+        for (_, entry) in entries {
+            match entry.value {
+                None => println!(
+                    "{name}: needs a login; the stored one was sealed under another secret"
+                ),
+                Some(stored) if stored.holder.name.is_empty() => {
+                    println!("{name}: {}", describe(&stored))
+                }
+                Some(stored) => {
+                    println!("{name}, as {:?}: {}", stored.holder.name, describe(&stored))
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn describe(stored: &Stored) -> String {
+    let state = match stored
+        .tokens
+        .as_ref()
+        .map(|tokens| (&tokens.refresh, tokens.expires_at))
+    {
+        _ if !stored.wanted_scopes.is_empty() => {
+            format!("needs a login that adds {}", stored.wanted_scopes.join(" "))
+        }
+        Some((Some(_), _) | (None, None)) => "logged in".into(),
+        Some((None, Some(at))) if oauth::now() < at => {
+            let at = SystemTime::UNIX_EPOCH + Duration::from_secs(at.min(u32::MAX.into()));
+            format!("logged in until {}", humantime::format_rfc3339_seconds(at))
+        }
+        _ => "needs a login; the last one has lapsed".into(),
+    };
+    match &stored.terms.scopes[..] {
+        [] => state,
+        scopes => format!("{state}; scopes {}", scopes.join(" ")),
+    }
+}
+
+async fn read_pasted(callbacks: mpsc::Sender<browser::Callback>) {
+    if std::io::stdin().is_terminal() {
+        println!("If the browser cannot reach this machine, paste the address that it ends at:");
+    }
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        if let Some((_, query)) = line.trim().split_once('?') {
+            let _ = callbacks.send((query.to_owned(), None)).await;
+        }
+    }
+}
+
+const POLL: Duration = Duration::from_millis(200);
+const REDEMPTION: Duration = Duration::from_secs(12);
+const MAX_PROMPTS: usize = 3;
+const PROMPT_WINDOW: Duration = Duration::from_secs(3600);

@@ -1,0 +1,180 @@
+//! The authorization servers whose access tokens weir accepts.
+
+use jsonwebtoken::{Algorithm, AlgorithmFamily};
+use url::Url;
+
+use super::oauth::{self, Client};
+use super::pattern::Allow;
+use super::reader::{Field, Table};
+use super::server::Server;
+use super::transport::check_url;
+use super::upstream::Link;
+
+#[derive(Clone, PartialEq)]
+pub struct Issuer {
+    /// Exactly as its tokens have it in `iss`.
+    pub url: String,
+    /// Absent: from its metadata.
+    pub jwks_url: Option<Url>,
+    /// Accepted besides weir's own URLs.
+    pub audiences: Vec<String>,
+    pub algorithms: Vec<Algorithm>,
+    /// Every token must have them.
+    pub scopes: Vec<String>,
+    pub subject_claim: String,
+    pub groups_claim: String,
+    /// What every one of its tokens may use.
+    pub allow: Option<Allow>,
+    /// For having a person sign in, who has followed a login link.
+    pub client: Option<Client>,
+    pub endpoint_origins: Vec<url::Origin>,
+    pub link: Link,
+}
+
+pub(super) fn read_all<'a>(
+    auth: &mut Table<'a>,
+    server: &Server,
+    link: &Link,
+) -> Vec<(Issuer, Field<'a>)> {
+    let mut issuers = Vec::new();
+    auth.list("issuer", |field| {
+        let (issuer, url) = field.table(|table| Issuer::read(table, link.clone()))?;
+        if server.public_url.is_none() {
+            url.error("needs `server.public_url`, which tokens must name as their audience");
+        }
+        if issuers
+            .iter()
+            .any(|(other, _): &(Issuer, _)| other.url == issuer.url)
+        {
+            url.error("is a duplicate of an earlier issuer; merge them");
+        }
+        issuers.push((issuer, url));
+        Some(())
+    });
+    issuers
+}
+
+impl Issuer {
+    fn read<'a>(table: &mut Table<'a>, mut link: Link) -> Option<(Self, Field<'a>)> {
+        table.set(&mut link.allow_http, "allow_http", Field::boolean);
+        table.section("tls", |table| link.tls.update(table));
+        let mut issuer = Self {
+            url: String::new(),
+            jwks_url: (table.get("jwks_url"))
+                .and_then(|field| field.accept(check_url(field.string()?, link.allow_http))),
+            audiences: table.list("audiences", Field::text).unwrap_or_default(),
+            algorithms: table
+                .list("algorithms", read_algorithm)
+                .unwrap_or(ALGORITHMS.into()),
+            scopes: table.list("scopes", oauth::read_scope).unwrap_or_default(),
+            subject_claim: "sub".into(),
+            groups_claim: "groups".into(),
+            allow: table.get("allow").as_ref().and_then(Allow::read),
+            client: Client::read(table),
+            endpoint_origins: oauth::read_origins(table, link.allow_http),
+            link,
+        };
+        table.set(&mut issuer.subject_claim, "subject_claim", Field::text);
+        table.set(&mut issuer.groups_claim, "groups_claim", Field::text);
+        let Some(field) = table.get("url") else {
+            table.missing(
+                "url",
+                "is missing; give the issuer as its tokens name it in `iss`",
+            );
+            return None;
+        };
+        issuer.url = oauth::read_issuer(&field, issuer.link.allow_http)?;
+        Some((issuer, field))
+    }
+}
+
+/// Which access tokens a `[[caller]]` applies to. Every part must hold.
+#[derive(Clone)]
+pub struct Match {
+    pub issuer: String,
+    /// Any of them, unless there is none.
+    pub groups: Vec<String>,
+    /// All of them.
+    pub scopes: Vec<String>,
+    /// For each claim, the values of which it must be or hold one.
+    pub claims: Vec<(String, Vec<String>)>,
+}
+
+impl Match {
+    /// `None` if the table has none of these keys.
+    pub(super) fn read(table: &mut Table<'_>, issuers: &[(Issuer, Field<'_>)]) -> Option<Self> {
+        let fields = ["issuer", "groups", "scopes", "claims"].map(|key| table.get(key));
+        let first = fields.iter().flatten().next()?;
+        // An empty list would let every token in.
+        for field in fields
+            .iter()
+            .flatten()
+            .filter(|field| field.is_empty_list())
+        {
+            field.error("is empty; list a value, or remove the key");
+        }
+        let issuer = match (&fields[0], issuers) {
+            (_, []) => first.require(None, "needs an [[auth.issuer]]"),
+            (None, [(only, _)]) => Some(only.url.clone()),
+            (None, _) => first.require(None, "needs `issuer`, since there are several"),
+            (Some(field), _) => field.require(
+                field
+                    .text()
+                    .filter(|url| issuers.iter().any(|(issuer, _)| issuer.url == *url)),
+                "is not the `url` of an [[auth.issuer]]",
+            ),
+        };
+        let values = |(name, field): (&str, Field<'_>)| match field.is_list() {
+            true => Some((name.to_owned(), field.texts()?)),
+            false => Some((name.to_owned(), vec![field.text()?])),
+        };
+        Some(Self {
+            issuer: issuer.unwrap_or_default(),
+            groups: table.list("groups", Field::text).unwrap_or_default(),
+            scopes: table.list("scopes", oauth::read_scope).unwrap_or_default(),
+            claims: (table
+                .section("claims", Table::entries)
+                .into_iter()
+                .filter_map(values))
+            .collect(),
+        })
+    }
+}
+
+/// An upstream that access tokens reach only at its own endpoint, if they were issued for it.
+#[derive(Clone, PartialEq)]
+pub struct Protection {
+    /// Accepted besides that endpoint's URL.
+    pub audiences: Vec<String>,
+    pub scopes: Vec<String>,
+}
+
+impl Protection {
+    pub(super) fn read(table: &mut Table<'_>) -> Self {
+        Self {
+            audiences: table.list("audiences", Field::text).unwrap_or_default(),
+            scopes: table.list("scopes", oauth::read_scope).unwrap_or_default(),
+        }
+    }
+}
+
+fn read_algorithm(field: &Field<'_>) -> Option<Algorithm> {
+    let name = field.string()?.to_uppercase().replace("EDDSA", "EdDSA");
+    let algorithm = name.parse::<Algorithm>().ok();
+    field.require(
+        algorithm.filter(|algorithm| algorithm.family() != AlgorithmFamily::Hmac),
+        r#"must be a public-key algorithm, such as "RS256", "PS256", "ES256" or "EdDSA""#,
+    )
+}
+
+const ALGORITHMS: [Algorithm; 9] = [
+    Algorithm::RS256,
+    Algorithm::RS384,
+    Algorithm::RS512,
+    Algorithm::PS256,
+    Algorithm::PS384,
+    Algorithm::PS512,
+    Algorithm::ES256,
+    Algorithm::ES384,
+    Algorithm::EdDSA,
+];

@@ -1,0 +1,189 @@
+//! How weir gets access tokens for an upstream.
+
+use url::{Origin, Url};
+
+use super::reader::{Field, Table};
+use super::secret::{Named, Secret};
+use super::transport::check_url;
+
+#[derive(Clone, PartialEq)]
+pub struct OAuth {
+    pub grant: GrantType,
+    /// Each caller has tokens of its own.
+    pub per_caller: bool,
+    /// Absent: the one that the upstream names.
+    pub issuer: Option<String>,
+    /// Absent: the one that the upstream names, or none for a profile.
+    pub resource: Option<String>,
+    /// Absent: those that the upstream names.
+    pub scopes: Option<Vec<String>>,
+    pub client: Option<Client>,
+    pub client_metadata_url: Option<String>,
+    pub callback_port: Option<u16>,
+    /// Where the issuer's endpoints may be, besides its own origin.
+    pub endpoint_origins: Vec<Origin>,
+    /// Added to the request that starts a grant.
+    pub params: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum GrantType {
+    AuthorizationCode,
+    ClientCredentials,
+    TokenExchange,
+}
+
+/// One that was registered beforehand.
+#[derive(Clone, PartialEq)]
+pub struct Client {
+    pub id: String,
+    /// Or why it is not available.
+    pub secret: Option<Result<Secret, String>>,
+}
+
+impl Client {
+    pub(super) fn read(table: &mut Table<'_>) -> Option<Self> {
+        let named = Named::read(table, "client_secret_env", "client_secret_file");
+        let id = table.get("client_id");
+        match (&named, &id) {
+            (Some(named), None) => named.field.error("needs `client_id`"),
+            (
+                Some(Named {
+                    field,
+                    value: Err(reason),
+                }),
+                _,
+            ) => field.warn(reason),
+            _ => {}
+        }
+        Some(Self {
+            id: id?.text()?,
+            secret: named.map(|named| named.value),
+        })
+    }
+}
+
+impl OAuth {
+    /// A profile serves several upstreams, and so cannot take anything from one.
+    pub(super) fn read(table: &mut Table<'_>, is_profile: bool, allow_http: bool) -> Self {
+        let read_param = |(name, field): (&str, Field<'_>)| {
+            let name = (!OWN_PARAMS.contains(&name)).then(|| name.to_owned());
+            field
+                .require(name, "weir sets this parameter itself; remove it")
+                .zip(field.text())
+        };
+        let mut oauth = Self {
+            grant: (table.get("grant").and_then(|field| field.choice(GRANTS)))
+                .unwrap_or(GrantType::AuthorizationCode),
+            per_caller: false,
+            issuer: table
+                .get("issuer")
+                .and_then(|field| read_issuer(&field, allow_http)),
+            resource: table.get("resource").and_then(|field| {
+                let is_uri =
+                    |text: &String| Url::parse(text).is_ok_and(|url| url.fragment().is_none());
+                field.require(
+                    field.text().filter(is_uri),
+                    "must be an absolute URI without a fragment",
+                )
+            }),
+            scopes: table.list("scopes", read_scope),
+            client: Client::read(table),
+            client_metadata_url: table.get("client_metadata_url").and_then(|field| {
+                let has_path = |text: &String| {
+                    Url::parse(text).is_ok_and(|url| url.scheme() == "https" && url.path() != "/")
+                };
+                field.require(
+                    field.text().filter(has_path),
+                    "must be an https URL with a path",
+                )
+            }),
+            callback_port: (table.get("callback_port"))
+                .and_then(|field| field.count(1..=65535)?.try_into().ok()),
+            endpoint_origins: read_origins(table, allow_http),
+            params: (table
+                .section("params", Table::entries)
+                .into_iter()
+                .filter_map(read_param))
+            .collect(),
+        };
+        let is_code = oauth.grant == GrantType::AuthorizationCode;
+        oauth.per_caller = match table.get("per_caller") {
+            Some(field) if is_code => field.boolean().unwrap_or_default(),
+            Some(field) => field
+                .require(None, "is only for the authorization code grant")
+                .unwrap_or_default(),
+            None => oauth.grant == GrantType::TokenExchange,
+        };
+        if !is_code && table.get("client_id").is_none() {
+            table.missing(
+                "client_id",
+                "is missing; this grant needs a registered client",
+            );
+        }
+        if (is_profile || !is_code) && table.get("issuer").is_none() {
+            table.missing(
+                "issuer",
+                "is missing; an upstream must not choose where these secrets go",
+            );
+        }
+        oauth
+    }
+}
+
+/// It is compared as text, so it stays as it was written.
+pub(super) fn read_issuer(field: &Field<'_>, allow_http: bool) -> Option<String> {
+    let text = field.string()?.trim();
+    let url = field.accept(check_url(text, allow_http))?;
+    let is_issuer = url.scheme().starts_with("http") && url.query().is_none();
+    field.require(
+        is_issuer.then(|| text.to_owned()),
+        "must be an https URL without a query",
+    )
+}
+
+pub(super) fn read_origins(table: &mut Table<'_>, allow_http: bool) -> Vec<Origin> {
+    let read = |field: &Field<'_>| {
+        Some(
+            field
+                .accept(check_url(field.string()?, allow_http))?
+                .origin(),
+        )
+    };
+    table
+        .list("additional_endpoint_origins", read)
+        .unwrap_or_default()
+}
+
+pub(super) fn read_scope(field: &Field<'_>) -> Option<String> {
+    let scope = Some(field.string()?).filter(|scope| is_scope(scope));
+    field.require(
+        scope.map(str::to_owned),
+        "is not one scope; list each by itself",
+    )
+}
+
+/// By RFC 6749, which also makes it safe in a challenge.
+pub fn is_scope(text: &str) -> bool {
+    !text.is_empty()
+        && (text.bytes()).all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
+}
+
+const GRANTS: &[(&str, GrantType)] = &[
+    ("authorization_code", GrantType::AuthorizationCode),
+    ("client_credentials", GrantType::ClientCredentials),
+    ("token_exchange", GrantType::TokenExchange),
+];
+const OWN_PARAMS: [&str; 11] = [
+    "client_id",
+    "client_secret",
+    "code_challenge",
+    "code_challenge_method",
+    "grant_type",
+    "redirect_uri",
+    "resource",
+    "response_type",
+    "scope",
+    "state",
+    "subject_token",
+];

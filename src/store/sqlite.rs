@@ -1,0 +1,206 @@
+//! The store of one machine: `state_dir/state.db`, opened on first need.
+//!
+//! Its format is SQLite's `user_version`. Format 1 is the one table in [`SCHEMA`].
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+
+use super::{Error, Expect, New, Row, Store, keyring};
+
+pub struct Sqlite {
+    /// Absent if nothing is to outlive the process.
+    directory: Option<PathBuf>,
+    connection: Arc<Mutex<Option<Connection>>>,
+}
+
+impl Sqlite {
+    pub fn new(directory: Option<PathBuf>) -> Self {
+        Self {
+            directory,
+            connection: Arc::default(),
+        }
+    }
+
+    /// Runs `work` off the event loop. It is given the time, in milliseconds.
+    async fn run<T: Default + Send + 'static>(
+        &self,
+        is_write: bool,
+        work: impl FnOnce(&mut Connection, i64) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (directory, connection) = (self.directory.clone(), self.connection.clone());
+        let blocking = tokio::task::spawn_blocking(move || {
+            let mut slot = connection.lock();
+            let connection = match (&mut *slot, directory) {
+                (Some(connection), _) => connection,
+                (None, Some(directory)) if !is_write && !directory.join(FILE).try_exists()? => {
+                    return Ok(T::default());
+                }
+                (None, directory) => slot.insert(open(directory.as_deref())?),
+            };
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            Ok(work(connection, now.as_millis() as i64)?)
+        });
+        blocking.await.map_err(std::io::Error::from)?
+    }
+}
+
+fn open(directory: Option<&Path>) -> Result<Connection, Error> {
+    let mut connection = match directory {
+        None => Connection::open_in_memory()?,
+        Some(directory) => {
+            keyring::make_private_directory(directory)?;
+            // SQLite gives its journal the mode of this file.
+            let path = directory.join(FILE);
+            if !path.try_exists()? {
+                OpenOptions::new()
+                    .append(true)
+                    .create(true)
+                    .mode(0o600)
+                    .open(&path)?;
+            }
+            Connection::open(path)?
+        }
+    };
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.pragma_update(None, "secure_delete", true)?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    match transaction.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        0 => transaction.execute_batch(SCHEMA)?,
+        1 => {}
+        later => return Err(Error::TooNew(later)),
+    }
+    transaction.commit()?;
+    Ok(connection)
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn get(&self, table: &str, key: &str) -> Result<Option<Row>, Error> {
+        let (table, key) = (table.to_owned(), key.to_owned());
+        self.run(false, move |connection, now| {
+            get(connection, &table, &key, now)
+        })
+        .await
+    }
+
+    async fn list(&self, table: &str, prefix: &str) -> Result<Vec<(String, Row)>, Error> {
+        let (table, prefix) = (table.to_owned(), prefix.to_owned());
+        let query = "SELECT version, value, key FROM rows WHERE name = ?1 AND key >= ?2
+            AND substr(key, 1, length(?2)) = ?2 AND (expires IS NULL OR expires > ?3) ORDER BY key";
+        self.run(false, move |connection, now| {
+            let keyed = |found: &rusqlite::Row<'_>| Ok((found.get(2)?, row(found)?));
+            connection
+                .prepare_cached(query)?
+                .query_map(params![table, prefix, now], keyed)?
+                .collect()
+        })
+        .await
+    }
+
+    async fn swap(
+        &self,
+        table: &str,
+        key: &str,
+        expected: Expect,
+        new: Option<New>,
+    ) -> Result<bool, Error> {
+        let (table, key) = (table.to_owned(), key.to_owned());
+        self.run(true, move |connection, now| {
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let version = get(&transaction, &table, &key, now)?.map(|row| row.version);
+            match expected {
+                Expect::Absent if version.is_some() => return Ok(false),
+                Expect::Version(expected) if version != Some(expected) => return Ok(false),
+                _ => {}
+            }
+            transaction.execute(
+                "DELETE FROM rows WHERE name = ?1 AND key = ?2",
+                [&table, &key],
+            )?;
+            transaction.execute("DELETE FROM rows WHERE expires <= ?1", [now])?;
+            if let Some(New { row, lifetime }) = new {
+                let expires = lifetime.map(|lifetime| now + lifetime.as_millis() as i64);
+                let values = params![table, key, row.version, expires, row.value];
+                transaction.execute("INSERT INTO rows VALUES (?1, ?2, ?3, ?4, ?5)", values)?;
+            }
+            transaction.commit().map(|()| true)
+        })
+        .await
+    }
+}
+
+fn get(connection: &Connection, table: &str, key: &str, now: i64) -> rusqlite::Result<Option<Row>> {
+    let query = "SELECT version, value FROM rows
+        WHERE name = ?1 AND key = ?2 AND (expires IS NULL OR expires > ?3)";
+    connection
+        .prepare_cached(query)?
+        .query_row(params![table, key, now], row)
+        .optional()
+}
+
+fn row(found: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
+    Ok(Row {
+        version: found.get(0)?,
+        value: found.get(1)?,
+    })
+}
+
+const SCHEMA: &str = "
+    CREATE TABLE rows (
+        name TEXT NOT NULL,
+        key TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        expires INTEGER,
+        value BLOB NOT NULL,
+        PRIMARY KEY (name, key)
+    ) STRICT;
+    CREATE INDEX expiry ON rows (expires) WHERE expires IS NOT NULL;
+    PRAGMA user_version = 1;";
+const FILE: &str = "state.db";
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_swap_needs_the_row_to_be_as_expected_and_an_expired_one_is_absent() {
+        let store = Sqlite::new(None);
+        let swap = async |expected, version, lifetime| {
+            let row = Row {
+                version,
+                value: vec![1],
+            };
+            store
+                .swap("t", "k", expected, Some(New { row, lifetime }))
+                .await
+                .unwrap()
+        };
+        assert!(!swap(Expect::Version(1), 1, None).await);
+        assert!(swap(Expect::Absent, 1, None).await);
+        assert!(!swap(Expect::Absent, 2, None).await);
+        assert!(!swap(Expect::Version(2), 2, None).await);
+        assert_eq!(store.list("t", "k").await.unwrap()[0].1.version, 1);
+        assert!(store.list("t", "j").await.unwrap().is_empty());
+        assert!(swap(Expect::Version(1), 2, Some(Duration::ZERO)).await);
+        assert!(store.get("t", "k").await.unwrap().is_none());
+        assert!(swap(Expect::Absent, 3, None).await);
+    }
+
+    #[tokio::test]
+    async fn a_later_format_is_refused_and_left_alone() {
+        let directory = tempfile::tempdir().unwrap();
+        let later = Connection::open(directory.path().join(FILE)).unwrap();
+        later.pragma_update(None, "user_version", 2).unwrap();
+        let store = Sqlite::new(Some(directory.path().into()));
+        assert!(matches!(store.get("t", "k").await, Err(Error::TooNew(2))));
+    }
+}
