@@ -5,11 +5,18 @@
 
 mod cli;
 
+mod admin;
+
 mod edge;
 
 mod gateway;
 
+#[cfg(feature = "code-mode")]
+mod script;
+
 mod catalog;
+
+mod policy;
 
 mod auth;
 
@@ -38,5 +45,6 @@ pub mod internals {
     pub use crate::wire::envelope::Envelope;
     pub use crate::wire::http1::{Body, Piece, RequestHead, ResponseHead};
     pub use crate::wire::namespace::Namespace;
+    pub use crate::wire::redact::{Pattern, Patterns, Redactor};
     pub use crate::wire::splice::Rules;
 }

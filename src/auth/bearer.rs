@@ -70,7 +70,7 @@ impl Bearers {
             .filter_map(|upstream| Some((upstream.name.clone(), upstream.protection.clone()?)));
         let verified = Cache::builder()
             .weigher(|_, verified: &Arc<Verified>| {
-                (2 * verified.token.expose().len() + 1024) as u32
+                (3 * verified.token.expose().len() + 1024) as u32
             })
             .max_capacity(MAX_CACHED)
             .time_to_idle(MAX_IDLE);
@@ -221,6 +221,7 @@ impl Bearers {
             .map(|rule| &rule.matches.scopes);
 
         let token = Arc::new(Secret::new(token.to_owned()));
+        let all_claims = Arc::<str>::from(claims.to_string());
         let caller = |barred: Vec<String>| {
             if !is_admitted || !has_all(&config.scopes) {
                 return Err(Denial::Forbidden(
@@ -244,6 +245,8 @@ impl Bearers {
                     issuer: config.url.clone(),
                     token: token.clone(),
                     expires_at,
+                    claims_digest: digest(&[&all_claims]),
+                    claims: all_claims.clone(),
                 }),
             }))
         };

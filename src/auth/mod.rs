@@ -42,6 +42,9 @@ pub struct Bearer {
     pub token: Arc<Secret>,
     /// In seconds since 1970.
     pub expires_at: u64,
+    /// As JSON text.
+    pub claims: Arc<str>,
+    pub claims_digest: u128,
 }
 
 impl Caller {
@@ -53,6 +56,24 @@ impl Caller {
             roles: vec![name.to_owned()],
             access: digest(&[name]),
             bearer: None,
+        })
+    }
+
+    /// The same, as if it had come with a token that has these claims.
+    pub fn supposing(&self, claims: &str) -> Arc<Self> {
+        let bearer = Bearer {
+            issuer: String::new(),
+            token: Arc::new(Secret::new(String::new())),
+            expires_at: u64::MAX,
+            claims: claims.into(),
+            claims_digest: digest(&[claims]),
+        };
+        Arc::new(Self {
+            name: self.name.clone(),
+            allow: self.allow.clone(),
+            roles: self.roles.clone(),
+            bearer: Some(bearer),
+            ..*self
         })
     }
 
@@ -96,6 +117,7 @@ pub struct Callers {
     pub bearers: Option<Bearers>,
     anonymous: Option<Arc<Caller>>,
     only: Option<Arc<Caller>>,
+    all: Vec<Arc<Caller>>,
     are_alike: bool,
 }
 
@@ -136,6 +158,12 @@ impl Callers {
                 .filter(|_| all.len() == 1 && bearers.is_none())
                 .cloned(),
             are_alike: bearers.is_none()
+                && (all.len() == 1 || config.policy.rules.is_empty())
+                && config
+                    .auth
+                    .callers
+                    .iter()
+                    .all(|caller| caller.mode.is_none())
                 && all.iter().all(|caller| caller.allow.is_unrestricted())
                 && !config
                     .upstreams
@@ -146,6 +174,7 @@ impl Callers {
             verifier: config.server.client_verifier.clone(),
             bearers,
             anonymous,
+            all,
         }
     }
 
@@ -192,6 +221,11 @@ impl Callers {
             (None, Some(bearers)) => bearers.verify(token, upstream).map(Cow::Owned),
             (None, None) => Err(UNKNOWN),
         }
+    }
+
+    /// Those of the file, the anonymous one first.
+    pub fn all(&self) -> &[Arc<Caller>] {
+        &self.all
     }
 
     /// The caller, if there is only one.

@@ -1,16 +1,15 @@
-//! Values that a client carries for weir and cannot alter, nor lend to another caller. They are
-//! signed, not encrypted.
+//! Values that a client carries for weir and cannot read or alter, nor lend to another caller.
 //!
-//! Format 1 is `weir1.` and the unpadded URL-safe Base64 of the value's fields, with line feeds
-//! between them, and a tag: the keyed BLAKE3 hash of the purpose, the caller's id and the fields.
+//! Format 1 is `weir1.` and the unpadded URL-safe Base64 of a nonce and the value's fields, with
+//! line feeds between them, under ChaCha20-Poly1305. The purpose and the caller's id are associated
+//! data. The nonce is a keyed BLAKE3 hash of all three, so that a task always has the same id.
 
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use constant_time_eq::constant_time_eq;
 
-use crate::store::Keyring;
+use crate::store::{Keyring, cipher};
 use crate::wire::json;
 
 pub struct Sealer(pub Arc<Keyring>);
@@ -29,10 +28,21 @@ pub enum Purpose {
 impl Sealer {
     /// A JSON string that stands for `fields`, of which only the last may hold a line feed.
     pub fn wrap(&self, purpose: Purpose, caller: u128, fields: &[&str]) -> String {
-        let mut token = fields.join("\n").into_bytes();
-        // Without a key there is no tag, and the value will not open.
-        token.extend(self.tag(purpose, caller, &token).into_iter().flatten());
-        format!("\"{FORMAT}{}\"", BASE64.encode(token))
+        let (binding, fields) = (binding(purpose, caller), fields.join("\n").into_bytes());
+        let token = self.0.keys().ok().and_then(|keys| {
+            let hash = blake3::Hasher::new_keyed(&keys.nonces)
+                .update(&binding)
+                .update(&fields)
+                .finalize();
+            cipher::seal(
+                &keys.values,
+                *hash.as_bytes().first_chunk()?,
+                &binding,
+                fields,
+            )
+        });
+        // Without a key it is empty, and will not open.
+        format!("\"{FORMAT}{}\"", BASE64.encode(token.unwrap_or_default()))
     }
 
     /// The fields of a JSON string, if it was wrapped for this purpose and this caller.
@@ -42,23 +52,22 @@ impl Sealer {
         caller: u128,
         value: &str,
     ) -> Option<[String; N]> {
-        let token = BASE64.decode(json::string(value)?.strip_prefix(FORMAT)?);
-        let (fields, sent) = token.as_ref().ok()?.split_last_chunk::<TAG>()?;
-        constant_time_eq(sent, &self.tag(purpose, caller, fields)?).then_some(())?;
-        let fields = str::from_utf8(fields).ok()?.splitn(N, '\n');
+        let token = BASE64
+            .decode(json::string(value)?.strip_prefix(FORMAT)?)
+            .ok()?;
+        let fields = self
+            .0
+            .all()
+            .find_map(|keys| cipher::open(&keys.values, &binding(purpose, caller), &token))?;
+        let fields = str::from_utf8(&fields).ok()?.splitn(N, '\n');
         Vec::from_iter(fields.map(str::to_owned)).try_into().ok()
-    }
-
-    fn tag(&self, purpose: Purpose, caller: u128, fields: &[u8]) -> Option<[u8; TAG]> {
-        let mut hasher = blake3::Hasher::new_keyed(&self.0.keys().ok()?.values);
-        (hasher.update(&[purpose as u8]))
-            .update(&caller.to_le_bytes())
-            .update(fields);
-        hasher.finalize().as_bytes().first_chunk().copied()
     }
 }
 
-pub(super) const TAG: usize = 16;
+fn binding(purpose: Purpose, caller: u128) -> Vec<u8> {
+    [&[purpose as u8][..], &caller.to_le_bytes()].concat()
+}
+
 const FORMAT: &str = "weir1.";
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use constant_time_eq::constant_time_eq;
 
 use super::Caller;
-use super::seal::{Sealer, TAG};
+use super::seal::Sealer;
 use crate::store::random;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::revision::Revision;
@@ -55,11 +55,9 @@ impl Sealer {
         let [FORMAT, revision, low, high, nonce @ ..] = *fields else {
             return None;
         };
-        constant_time_eq(
-            sent,
-            &tag(&self.0.keys().ok()?.sessions, fields, caller).as_bytes()[..TAG],
-        )
-        .then_some(())?;
+        self.0.all().find(|keys| {
+            constant_time_eq(sent, &tag(&keys.sessions, fields, caller).as_bytes()[..TAG])
+        })?;
         Some(ClientSession {
             revision: Revision::ALL
                 .into_iter()
@@ -79,6 +77,7 @@ fn tag(key: &[u8; 32], fields: &[u8], caller: &Caller) -> blake3::Hash {
 
 const FORMAT: u8 = 1;
 const FIELDS: usize = 20;
+const TAG: usize = 16;
 
 #[cfg(test)]
 mod tests {

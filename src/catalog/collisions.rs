@@ -13,10 +13,15 @@ use crate::wire::method::Kind;
 pub struct Watcher(#[expect(dead_code, reason = "held for its drop")] AbortOnDropHandle<()>);
 
 impl Watcher {
-    pub fn start(sources: &Arc<[Arc<Source>]>, shared: &Arc<Shared>) -> Self {
+    pub fn start(
+        sources: &Arc<[Arc<Source>]>,
+        shared: &Arc<Shared>,
+        reserved: Vec<&'static str>,
+    ) -> Self {
         Self(AbortOnDropHandle::new(tokio::spawn(watch(
             Arc::downgrade(sources),
             shared.clone(),
+            reserved,
         ))))
     }
 }
@@ -25,12 +30,12 @@ impl Watcher {
 #[derive(Default)]
 pub struct Reported(Mutex<AHashSet<(String, String)>>);
 
-async fn watch(sources: Weak<[Arc<Source>]>, shared: Arc<Shared>) {
+async fn watch(sources: Weak<[Arc<Source>]>, shared: Arc<Shared>, reserved: Vec<&'static str>) {
     let mut changes = shared.changes.subscribe();
     loop {
         changes.mark_unchanged();
         if let Some(sources) = sources.upgrade() {
-            report(&sources, &mut shared.reported.0.lock());
+            report(&sources, &reserved, &mut shared.reported.0.lock());
         }
         let _ = changes.changed().await;
         // Discoveries come in bursts, and each report reads every name.
@@ -41,14 +46,18 @@ async fn watch(sources: Weak<[Arc<Source>]>, shared: Arc<Shared>) {
     }
 }
 
-fn report(sources: &[Arc<Source>], reported: &mut AHashSet<(String, String)>) {
+fn report(sources: &[Arc<Source>], reserved: &[&str], reported: &mut AHashSet<(String, String)>) {
     let before = std::mem::take(reported);
     let listings: Vec<_> = sources
         .iter()
         .filter_map(|source| Some((source, source.base.listing().clone()?)))
         .collect();
     for kind in Kind::ALL {
-        let mut owners = AHashMap::new();
+        let mut owners: AHashMap<_, _> = reserved
+            .iter()
+            .filter(|_| kind == Kind::Tool)
+            .map(|name| (*name, "weir"))
+            .collect();
         for (source, listing) in &listings {
             let upstream = source.name();
             for entry in &listing.list(kind).section.entries {

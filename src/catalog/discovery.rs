@@ -1,7 +1,8 @@
 //! Fetches every page of every list of one upstream.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
@@ -9,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::section::Section;
 use super::shelf::{List, Listing, Shelf};
 use super::source::Source;
+use crate::policy::pins;
 use crate::upstream::Greeting;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::{self, Failure, Stage};
@@ -32,12 +34,26 @@ pub async fn fetch_all(
             .as_ref()
             .filter(|old| old.greeting.era == greeting.era)
             .map(|old| &old.list(kind).section);
-        let assemble = |pages: &[String]| assemble(source, kind, greeting.era, pages, old);
         if kind == Kind::Tool {
-            let list = fetch(kind).await.and_then(|pages| assemble(&pages));
-            lists.push(list.map_err(|failure| failure.at(Stage::List))?);
+            let list = async {
+                let pages = fetch(kind).await?;
+                assemble(
+                    source,
+                    kind,
+                    greeting.era,
+                    &pages,
+                    &screen(source, shelf, &pages).await?,
+                    old,
+                )
+            };
+            let list = lists.push_mut(list.await.map_err(|failure| failure.at(Stage::List))?);
+            if source.shared.is_searched.load(Relaxed) {
+                list.section.postings(source.name());
+            }
             continue;
         }
+        let assemble =
+            |pages: &[String]| assemble(source, kind, greeting.era, pages, &BTreeSet::new(), old);
         // A broken side list must not take the tools away, so it gives up before the discovery does.
         let deadline = fetched_at + source.config.link.discover_timeout.mul_f64(0.9);
         let pages = timeout_at(deadline, fetch(kind)).await;
@@ -86,13 +102,55 @@ async fn fetch(
     if !is_offered || source.filter(kind).is_empty() {
         return Ok(Vec::new());
     }
+    pages(source, declared, method).await
+}
 
+/// The names of the tools that differ from their pins.
+async fn screen(
+    source: &Source,
+    shelf: &Shelf,
+    pages: &[String],
+) -> Result<BTreeSet<String>, Failure> {
+    if !source.config.pins {
+        return Ok(BTreeSet::new());
+    }
+    let mut tools: Vec<_> = pages
+        .iter()
+        .flat_map(|page| json::elements(json::get(page, &["tools"]).unwrap_or_default()))
+        .collect();
+    tools.retain(|tool| {
+        json::text(tool, &["name"]).is_some_and(|name| source.config.tools.permits(&name))
+    });
+    let holder = source
+        .upstream
+        .credential()
+        .and_then(|credential| credential.caller.as_deref());
+    let listing = format!("{} {}", shelf.declared.0, holder.unwrap_or_default());
+    pins::screen(&source.vault, source.name(), &listing, &tools)
+        .await
+        .map_err(|error| {
+            Failure::new(
+                failure::Kind::StoreUnavailable,
+                "has pinned tools, and weir cannot read the pins",
+            )
+            .because(error)
+        })
+}
+
+pub(super) async fn pages(
+    source: &Source,
+    declared: Capabilities,
+    method: Method,
+) -> Result<Vec<String>, Failure> {
     let (mut pages, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), None::<String>);
     let mut room = MAX_LIST_BYTES;
     loop {
+        let members = cursor
+            .as_ref()
+            .map(|cursor| format!(r#""cursor":{cursor}"#));
         let page = match source
             .upstream
-            .list(declared, method, cursor.as_deref(), room)
+            .ask(declared, method, members.as_deref(), room)
             .await
         {
             Ok(Ok(page)) => page,
@@ -128,6 +186,7 @@ fn assemble(
     kind: Kind,
     era: Era,
     pages: &[String],
+    withheld: &BTreeSet<String>,
     old: Option<&Arc<Section>>,
 ) -> Result<List, Failure> {
     let (mut texts, mut hasher) = (Vec::new(), blake3::Hasher::new());
@@ -151,10 +210,22 @@ fn assemble(
         ttl = ttl.into_iter().chain(page_ttl).min();
         is_public &= member("cacheScope") == Some(r#""public""#);
     }
+    withheld
+        .iter()
+        .for_each(|name| _ = hasher.update(json::quote(name).as_bytes()));
     let digest = hasher.finalize();
     let section = match old {
         Some(old) if old.digest == digest => old.clone(),
-        _ => Arc::new(Section::new(source, kind, era, &texts, digest)),
+        _ => {
+            if !withheld.is_empty() {
+                tracing::warn!(
+                    upstream = source.name(),
+                    count = withheld.len(),
+                    "tools withheld"
+                );
+            }
+            Arc::new(Section::new(source, kind, era, &texts, withheld, digest))
+        }
     };
     Ok(List {
         section,

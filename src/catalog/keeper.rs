@@ -13,6 +13,8 @@ use super::discovery;
 use super::shelf::{Listing, Shelf, Wishes};
 use super::source::Source;
 use crate::limits::backoff::Backoff;
+use crate::policy::pins;
+use crate::store::Version;
 use crate::upstream::{Greeting, Observer};
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::{Failure, Stage};
@@ -34,7 +36,7 @@ pub async fn keep(source: Weak<Source>, shelf: Weak<Shelf>) {
             return;
         };
         keeper.tidy(&source, &shelf);
-        if is_due {
+        if is_due || keeper.pins_have_changed(&source, &shelf).await {
             Box::pin(keeper.refresh(&source, &shelf)).await;
         }
     }
@@ -51,6 +53,8 @@ struct Keeper {
     watch: Option<AbortOnDropHandle<()>>,
     watches: Backoff,
     is_hidden: bool,
+    /// Of the pins, when they were last looked at.
+    pin_version: Option<Version>,
 }
 
 impl Keeper {
@@ -70,6 +74,7 @@ impl Keeper {
             watch: None,
             watches: Backoff::default(),
             is_hidden: false,
+            pin_version: None,
         })
     }
 
@@ -108,6 +113,17 @@ impl Keeper {
             (source.variants.lock()).retain(|other| !Arc::ptr_eq(other, shelf));
             source.upstream.stop_listing(shelf.declared);
         }
+    }
+
+    /// Another process may have accepted a tool that is withheld.
+    async fn pins_have_changed(&mut self, source: &Source, shelf: &Shelf) -> bool {
+        let is_waiting = source.config.pins
+            && (shelf.listing().as_ref())
+                .is_some_and(|listing| listing.list(Kind::Tool).section.withheld() > 0);
+        is_waiting
+            && Box::pin(pins::version(&source.vault, source.name()))
+                .await
+                .is_ok_and(|version| std::mem::replace(&mut self.pin_version, version) != version)
     }
 
     async fn refresh(&mut self, source: &Arc<Source>, shelf: &Shelf) {
@@ -233,6 +249,7 @@ fn publish(source: &Source, shelf: &Shelf, outcome: Result<Listing, Failure>) {
         .upstream
         .credential()
         .and_then(|credential| credential.caller.as_deref());
+    source.discoveries[usize::from(outcome.is_err())].fetch_add(1, Relaxed);
     match outcome {
         Ok(listing) => {
             let digests =

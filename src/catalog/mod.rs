@@ -5,36 +5,49 @@
 
 mod collisions;
 mod discovery;
+mod inventory;
 mod keeper;
 mod names;
 mod outline;
 mod personal;
 mod route;
+mod search;
 mod section;
 mod shelf;
+mod signature;
+mod skills;
 mod source;
+mod stock;
 mod topics;
 mod view;
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use ahash::AHashMap;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
 use self::collisions::Watcher;
+pub use self::inventory::Item;
 pub use self::outline::Outline;
 use self::outline::Outlines;
 use self::personal::Personal;
 use self::route::Stems;
 pub use self::route::{Miss, Target};
+pub use self::signature::signature;
 pub use self::source::Source;
 pub use self::topics::{Subscriber, Subscription, Unsubscribed};
 pub use self::view::Viewer;
 use self::view::Views;
-use crate::config::{self, Config};
+use crate::config::{self, Allow, Config};
 use crate::limits::budget::{Budget, Share};
+use crate::policy::Policy;
+use crate::telemetry::Stats;
 use crate::upstream::{Budgets, Context, Upstream};
+use crate::wire::method::Kind;
 
 pub struct Catalog {
     /// In the order of the file, which settles collisions.
@@ -53,8 +66,19 @@ struct Index {
     views: Views,
     outlines: Outlines,
     context: Context,
+    features: Features,
+    policy: Option<Policy>,
+    always_list: Allow,
     shared: Arc<Shared>,
     _watcher: Watcher,
+}
+
+/// What weir's own tools need of a catalog.
+#[derive(Default)]
+pub struct Features {
+    /// Their names.
+    pub reserved: Vec<&'static str>,
+    pub is_searched: bool,
 }
 
 impl Catalog {
@@ -64,9 +88,11 @@ impl Catalog {
         config: &Config,
         context: Context,
         only_caller: Option<u128>,
+        features: Features,
         old: Option<&Self>,
     ) -> Self {
         let shared = old.map_or_else(Shared::new, |old| old.index.shared.clone());
+        shared.is_searched.store(features.is_searched, Relaxed);
         let source = |config: &Arc<config::Upstream>| {
             let upstream = || Upstream::new(config, &context, &shared.budgets);
             carry_over(config, old, only_caller, upstream, (&context, &shared))
@@ -94,7 +120,10 @@ impl Catalog {
             stems: Stems::new(&sources),
             views: Views::new(),
             outlines: Outlines::new(),
-            _watcher: Watcher::start(&sources, &shared),
+            _watcher: Watcher::start(&sources, &shared, features.reserved.clone()),
+            policy: Policy::new(&config.policy),
+            always_list: config.catalog.always_list.clone(),
+            features,
             context,
             shared,
         };
@@ -105,6 +134,18 @@ impl Catalog {
             holder: None,
         };
         old.into_iter().for_each(|old| catalog.adopt_personal(old));
+        // Those that a reload has kept may have been listed while nobody searched.
+        for source in catalog
+            .sources
+            .iter()
+            .filter(|_| catalog.index.features.is_searched)
+        {
+            source
+                .base
+                .listing()
+                .iter()
+                .for_each(|listing| _ = listing.list(Kind::Tool).section.postings(source.name()));
+        }
         catalog
     }
 
@@ -114,6 +155,24 @@ impl Catalog {
 
     pub fn context(&self) -> &Context {
         &self.index.context
+    }
+
+    #[inline]
+    pub fn policy(&self) -> Option<&Policy> {
+        self.index.policy.as_ref()
+    }
+
+    pub fn budgets(&self) -> &Budgets {
+        &self.index.shared.budgets
+    }
+
+    /// The part of the response budget for the results that scripts hold. It has no floor.
+    #[cfg(feature = "code-mode")]
+    pub fn script_share(&self) -> &Arc<Share> {
+        self.index
+            .shared
+            .script_share
+            .get_or_init(|| self.budgets().responses.share())
     }
 
     /// Changes whenever a list may have, and so outlives a reload.
@@ -158,8 +217,16 @@ fn carry_over(
     let upstream = kept.map_or_else(|| Arc::new(new_upstream()), |kept| kept.upstream.clone());
     upstream.list_in(Source::sole_scope(config, only_caller));
     match kept {
-        Some(kept) if kept.config == *config && !is_private => kept.clone(),
-        _ => Source::start(config, upstream, old.map(|old| &**old), !is_private, shared),
+        Some(kept) if kept.config == *config && !is_private && (has_old_vault || !config.pins) => {
+            kept.clone()
+        }
+        _ => Source::start(
+            config,
+            upstream,
+            old.map(|old| &**old),
+            !is_private,
+            (context, shared),
+        ),
     }
 }
 
@@ -171,6 +238,11 @@ struct Shared {
     runtime: Handle,
     changes: watch::Sender<u64>,
     reported: collisions::Reported,
+    is_searched: AtomicBool,
+    /// By an upstream's name, which the sources of all callers share.
+    stats: Mutex<AHashMap<String, Weak<Stats>>>,
+    #[cfg(feature = "code-mode")]
+    script_share: std::sync::OnceLock<Arc<Share>>,
 }
 
 impl Shared {
@@ -184,7 +256,25 @@ impl Shared {
             runtime: Handle::current(),
             changes: watch::Sender::new(0),
             reported: collisions::Reported::default(),
+            is_searched: AtomicBool::new(false),
+            stats: Mutex::default(),
+            #[cfg(feature = "code-mode")]
+            script_share: std::sync::OnceLock::new(),
         })
+    }
+
+    fn stats(&self, upstream: &str) -> Arc<Stats> {
+        let mut all = self.stats.lock();
+        all.get(upstream)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                if all.len() == all.capacity() {
+                    all.retain(|_, stats| stats.strong_count() > 0);
+                }
+                let stats = Arc::default();
+                all.insert(upstream.to_owned(), Arc::downgrade(&stats));
+                stats
+            })
     }
 
     fn announce(&self) {

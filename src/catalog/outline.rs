@@ -7,9 +7,12 @@ use std::time::Duration;
 use moka::sync::Cache;
 use tokio::time::Instant;
 
+use super::section::Style;
+use super::stock::Part;
 use super::view::{Vantage, Viewer};
 use super::{Catalog, Source};
 use crate::wire::method::Kind;
+use crate::wire::revision::Era;
 
 /// For each upstream, a hash of what the viewer sees of each of [`Kind::CHANGING`]. It is absent
 /// while the upstream is being discovered, as after a reload.
@@ -44,18 +47,15 @@ impl Outline {
 impl Catalog {
     /// Waits for nothing. It also keeps the viewer's shelves from expiring.
     pub fn outline(&self, viewer: Viewer<'_>) -> Outline {
-        let key = (
-            *self.index.shared.changes.borrow(),
-            viewer.vantage(self.holder),
-        );
+        let key = (*self.index.shared.changes.borrow(), self.vantage(viewer));
         self.index.outlines.0.get_with(key, || {
-            let entry = |source: &Arc<Source>| (source.name().into(), hashes(source, viewer));
+            let entry = |source: &Arc<Source>| (source.name().into(), hashes(self, source, viewer));
             Outline(Arc::new(self.visible(viewer).map(entry).collect()))
         })
     }
 }
 
-fn hashes(source: &Source, viewer: Viewer<'_>) -> Option<Hashes> {
+fn hashes(catalog: &Catalog, source: &Arc<Source>, viewer: Viewer<'_>) -> Option<Hashes> {
     let listing = source.listing(viewer.capabilities);
     let is_hidden = source.config.link.breaker.hide && source.upstream.is_broken(Instant::now());
     let listing = match &*listing {
@@ -65,11 +65,31 @@ fn hashes(source: &Source, viewer: Viewer<'_>) -> Option<Hashes> {
         _ if source.is_lazy() => return Some([1; 3]),
         _ => return None,
     };
-    let allow = &viewer.caller.allow;
     let hash = |kind| {
-        let entries = listing.list(kind).section.entries.iter();
-        let seen = entries.filter(|entry| allow.permits(source.name(), &entry.original));
-        seen.fold(0, |sum: u64, entry| sum.wrapping_add(entry.hash))
+        let part = Part {
+            source,
+            section: listing.list(kind).section.clone(),
+            is_shown: true,
+        };
+        let seen = part
+            .section
+            .entries
+            .iter()
+            .enumerate()
+            .filter_map(|(index, entry)| {
+                let edit = catalog.edit(
+                    &part,
+                    kind,
+                    index,
+                    Style {
+                        merged: true,
+                        era: Era::Modern,
+                    },
+                    viewer.caller,
+                )?;
+                Some(entry.hash ^ edit.map_or(0, |text| text.len() as u64))
+            });
+        seen.fold(0, u64::wrapping_add)
     };
     let [tools, prompts, resources, templates] = Kind::ALL.map(hash);
     Some([tools, prompts, resources ^ templates])

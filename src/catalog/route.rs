@@ -11,6 +11,7 @@ use super::section::{Entry, Section};
 use super::{Catalog, Source, Viewer, names};
 use crate::auth::Caller;
 use crate::config::Filter;
+use crate::policy::{Definition, Subject, climbs};
 use crate::wire::capabilities::Capabilities;
 use crate::wire::method::Kind;
 use crate::wire::namespace::Namespace;
@@ -50,6 +51,22 @@ impl<'a> Target<'a> {
         match &self.item {
             Item::Listed(section, index) => &section.entries[*index].original,
             Item::Unlisted(name) => name,
+        }
+    }
+
+    pub fn subject(&self, kind: Kind) -> Subject<'_> {
+        Subject {
+            kind,
+            upstream: self.source.name(),
+            name: self.original(),
+            definition: self.definition(),
+        }
+    }
+
+    pub fn definition(&self) -> Option<Definition<'_>> {
+        match &self.item {
+            Item::Listed(section, index) => Some(section.definition(*index)),
+            Item::Unlisted(_) => None,
         }
     }
 
@@ -118,7 +135,9 @@ impl Catalog {
                 .iter()
                 .map(|index| &self.sources[*index as usize])
         };
-        if !sources().any(|source| source.serves(kind, caller)) {
+        if !sources().any(|source| source.serves(kind, caller))
+            || self.reserved(kind).contains(&&**name)
+        {
             return Err(Miss::Unknown);
         }
         let find = |source: &Source, section: &Arc<Section>| match section.by_exposed(name) {
@@ -133,6 +152,25 @@ impl Catalog {
             Some(_) => Lookup::Forbidden,
         };
         first_owner(sources(), &[kind], viewer, find).await
+    }
+
+    /// Whether a call of this name on the merged endpoint would go to `source`. It waits for nothing.
+    pub(super) fn owns_name(&self, source: &Source, name: &str, viewer: Viewer<'_>) -> bool {
+        let has_it = |other: &&Arc<Source>| {
+            other
+                .listing(viewer.capabilities)
+                .as_ref()
+                .is_some_and(|listing| listing.list(Kind::Tool).section.by_exposed(name).is_some())
+        };
+        let first = self
+            .index
+            .stems
+            .candidates(name)
+            .into_iter()
+            .map(|index| &self.sources[index as usize])
+            .find(has_it);
+        first.is_some_and(|first| first.name() == source.name())
+            && !self.reserved(Kind::Tool).contains(&name)
     }
 
     async fn route_uri<'a>(
@@ -216,6 +254,7 @@ impl Source {
             .iter()
             .all(|kind| *self.filter(*kind) == Filter::All)
             && caller.allow.permits_all(self.name())
+            && !self.config.needs_definitions()
     }
 
     /// Whether the caller could use anything of this kind here.
@@ -276,16 +315,6 @@ async fn first_owner<'a, 's>(
     let now = Instant::now();
     sources.for_each(|source| source.shelf(capabilities).refresh_if_stale(now));
     Err(down.cloned().map_or(Miss::Unknown, Miss::Down))
-}
-
-/// Whether a URI has a `..` segment in any spelling that a URL parser accepts. Such a URI could
-/// match a pattern and still lead out of it.
-fn climbs(uri: &str) -> bool {
-    let decoded = percent_encoding::percent_decode_str(uri).filter(|byte| !byte.is_ascii_control());
-    let decoded: Vec<u8> = decoded.collect();
-    decoded
-        .split(|byte| b"/\\?#".contains(byte))
-        .any(|segment| segment.trim_ascii() == b"..")
 }
 
 /// Finds the upstreams whose prefix fits a name, in time that does not depend on their number.

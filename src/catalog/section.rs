@@ -1,16 +1,20 @@
 //! One upstream's entries of one kind, serialized ahead of time for every kind of client.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ahash::{AHashMap, AHasher};
 use bytes::Bytes;
 use compact_str::CompactString;
 use wildmatch::WildMatch;
 
+use super::inventory::Absence;
 use super::names;
+use super::search::Postings;
 use super::source::Source;
+use crate::policy::{Definition, Memo};
 use crate::wire::json::{self, Edits};
 use crate::wire::method::Kind;
 use crate::wire::mirror::Param;
@@ -24,6 +28,9 @@ pub struct Section {
     by_exposed: AHashMap<CompactString, u32>,
     /// One for each of [`Style::ALL`]. Equal ones are shared.
     renderings: Vec<Arc<Rendering>>,
+    /// The names of the entries that the upstream listed and this does not have.
+    pub left_out: Vec<(String, Absence)>,
+    postings: OnceLock<Box<Postings>>,
 }
 
 pub struct Entry {
@@ -39,6 +46,7 @@ pub struct Entry {
     pub wraps_output: bool,
     /// What a template can expand to.
     expansions: Option<Box<WildMatch>>,
+    memo: Memo,
 }
 
 /// The form in which a client sees entries.
@@ -71,12 +79,13 @@ impl Style {
 
 impl Section {
     /// `texts` are the entries that a server of `era` listed. Those that `source` does not expose
-    /// are left out.
+    /// are left out, as are those whose names are `withheld`.
     pub fn new(
         source: &Source,
         kind: Kind,
         era: Era,
         texts: &[&str],
+        withheld: &BTreeSet<String>,
         digest: blake3::Hash,
     ) -> Self {
         let mut section = Self {
@@ -85,15 +94,41 @@ impl Section {
             by_original: AHashMap::with_capacity(texts.len()),
             by_exposed: AHashMap::with_capacity(texts.len()),
             renderings: Vec::new(),
+            left_out: Vec::new(),
+            postings: OnceLock::new(),
         };
         let mut drafts: [(String, Vec<u32>); 4] = Default::default();
         for text in texts {
             let parts = Parts::of(text, kind);
             let entry = match parts.entry(source, kind, era) {
                 Ok(entry) if section.by_original.contains_key(&entry.original) => continue,
-                Ok(entry) if source.filter(kind).permits(&entry.original) => entry,
-                Ok(_) => continue,
+                Ok(entry) => {
+                    let absence = match () {
+                        _ if !source.exposes(kind, &entry.original) => Some(Absence::new(
+                            "filter",
+                            "the upstream's `expose_*` patterns do not have it",
+                        )),
+                        _ if withheld.contains(&*entry.original) => Some(Absence::new(
+                            "pin",
+                            "it is new or has changed; see `weir pins diff`",
+                        )),
+                        _ => None,
+                    };
+                    match absence {
+                        Some(absence) => {
+                            section.left_out.push((entry.original.into(), absence));
+                            continue;
+                        }
+                        None => entry,
+                    }
+                }
                 Err(reason) => {
+                    section.left_out.extend(
+                        parts
+                            .name
+                            .and_then(json::string)
+                            .map(|name| (name.into(), Absence::new("invalid", reason))),
+                    );
                     if source.may_log().is_some() {
                         let item = parts.name.and_then(json::string);
                         tracing::warn!(
@@ -140,6 +175,28 @@ impl Section {
 
     pub fn by_exposed(&self, name: &str) -> Option<usize> {
         self.by_exposed.get(name).map(|index| *index as usize)
+    }
+
+    /// An entry as the upstream listed it.
+    pub fn definition(&self, index: usize) -> Definition<'_> {
+        let Rendering { text, ends } = &*self.renderings[0];
+        let start = index.checked_sub(1).map_or(0, |last| ends[last] as usize);
+        Definition {
+            text: &text[start + 1..ends[index] as usize],
+            memo: &self.entries[index].memo,
+        }
+    }
+
+    pub fn postings(&self, upstream: &str) -> &Postings {
+        self.postings
+            .get_or_init(|| Box::new(Postings::new(upstream, self)))
+    }
+
+    pub fn withheld(&self) -> usize {
+        self.left_out
+            .iter()
+            .filter(|(_, absence)| absence.reason == "pin")
+            .count()
     }
 
     /// Whether `uri` is listed, or could come from a listed template.
@@ -224,6 +281,7 @@ impl<'a> Parts<'a> {
             hash: BuildHasherDefault::<AHasher>::default().hash_one((self.text, &exposed)),
             exposed,
             params,
+            memo: Memo::default(),
             wraps_output: era == Era::Modern && self.output_schema.is_some_and(is_not_object),
             expansions: (kind == Kind::Template).then(|| Box::new(expansions(&original))),
             original: original.into(),

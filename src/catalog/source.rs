@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use arc_swap::Guard;
@@ -10,15 +11,18 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::shelf::{Listing, Shelf};
+use super::skills::Skills;
 use super::topics::Topics;
 use super::{Shared, keeper};
 use crate::config::{self, Filter, Isolation};
-use crate::telemetry::Throttle;
-use crate::upstream::{Credential, Greeting, Observer, Party, Scope, Upstream};
+use crate::store::Vault;
+use crate::telemetry::{Stats, Throttle};
+use crate::upstream::{Context, Credential, Greeting, Observer, Party, Scope, Upstream};
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::Failure;
 use crate::wire::method::Kind;
 use crate::wire::namespace::Namespace;
+use crate::wire::skill;
 
 /// It lives, and is kept fresh, until a reload has removed it and its last call has ended.
 pub struct Source {
@@ -27,6 +31,12 @@ pub struct Source {
     /// Absent if the prefix is empty.
     pub namespace: Option<Arc<Namespace>>,
     pub topics: Arc<Topics>,
+    /// They outlive a reload.
+    pub stats: Arc<Stats>,
+    /// How many have succeeded, and how many failed.
+    pub discoveries: Arc<[AtomicU64; 2]>,
+    pub(super) skills: Skills,
+    pub(super) vault: Arc<Vault>,
     pub(super) shared: Arc<Shared>,
     /// For a client without capabilities. Its discovery also settles the era.
     pub(super) base: Arc<Shelf>,
@@ -43,7 +53,7 @@ impl Source {
         upstream: Arc<Upstream>,
         old: Option<&Self>,
         keeps_listing: bool,
-        shared: &Arc<Shared>,
+        (context, shared): (&Context, &Arc<Shared>),
     ) -> Arc<Self> {
         let listing = old
             .filter(|_| keeps_listing)
@@ -57,6 +67,10 @@ impl Source {
             namespace: (!config.prefix.is_empty()).then(|| Arc::new(Namespace::new(&config.name))),
             topics,
             shared: shared.clone(),
+            stats: shared.stats(&config.name),
+            discoveries: old.map(|old| old.discoveries.clone()).unwrap_or_default(),
+            skills: Skills::default(),
+            vault: context.vault.clone(),
             base: Shelf::new(Capabilities::NONE, listing),
             variants: Mutex::default(),
             started_at: Instant::now(),
@@ -114,6 +128,62 @@ impl Source {
             Kind::Prompt => &self.config.prompts,
             Kind::Resource | Kind::Template => &self.config.resources,
         }
+    }
+
+    /// A skill that is not exposed must not show among the resources, and a URI does not say whose it is.
+    pub(super) fn exposes(&self, kind: Kind, name: &str) -> bool {
+        let hides_skills = self
+            .config
+            .skills
+            .as_ref()
+            .is_some_and(|skills| *skills != Filter::All);
+        self.filter(kind).permits(name) && !(hides_skills && kind.is_uri() && skill::is_uri(name))
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.is_listed() && self.failure().is_none() && !self.upstream.is_broken(Instant::now())
+    }
+
+    /// How many tools differ from their pins.
+    pub fn withheld(&self) -> usize {
+        self.base
+            .listing()
+            .as_ref()
+            .map_or(0, |listing| listing.list(Kind::Tool).section.withheld())
+    }
+
+    /// The tools whose prefixed names had to be changed, each with the name that it got.
+    pub fn aliases(&self) -> Vec<(String, String)> {
+        let listing = self.base.listing();
+        let entries = listing
+            .iter()
+            .flat_map(|listing| &listing.list(Kind::Tool).section.entries);
+        let aliased = entries.filter(|entry| {
+            entry.exposed.strip_prefix(&self.config.prefix) != Some(&entry.original)
+        });
+        aliased
+            .map(|entry| (entry.original.to_string(), entry.exposed.to_string()))
+            .collect()
+    }
+
+    /// Why its last discovery failed, if it did.
+    pub fn failure(&self) -> Option<Arc<Failure>> {
+        self.base.failure()
+    }
+
+    /// For each of [`Kind::ALL`], how many entries it lists and how many of those weir leaves out.
+    pub fn counts(&self) -> Option<[(usize, usize); 4]> {
+        let listing = self.base.listing().clone()?;
+        Some(
+            Kind::ALL
+                .map(|kind| &listing.list(kind).section)
+                .map(|section| {
+                    (
+                        section.entries.len() + section.left_out.len(),
+                        section.left_out.len(),
+                    )
+                }),
+        )
     }
 
     /// Those of a client's capabilities that this upstream is told of.
@@ -218,13 +288,14 @@ impl Source {
 
     fn lists_alike(&self, config: &config::Upstream) -> bool {
         let old = &self.config;
-        (&old.prefix, &old.tools, &old.prompts, &old.resources)
-            == (
-                &config.prefix,
-                &config.tools,
-                &config.prompts,
-                &config.resources,
-            )
+        (old.pins, &old.skills) == (config.pins, &config.skills)
+            && (&old.prefix, &old.tools, &old.prompts, &old.resources)
+                == (
+                    &config.prefix,
+                    &config.tools,
+                    &config.prompts,
+                    &config.resources,
+                )
     }
 }
 

@@ -8,11 +8,12 @@ use std::time::Duration;
 use ahash::{AHashSet, AHasher};
 use bytes::Buf;
 use moka::sync::Cache;
-use tokio::time::Instant;
 
-use super::section::{Section, Style};
+use super::section::Style;
+use super::stock::{Part, Stock};
 use super::{Catalog, Source};
 use crate::auth::Caller;
+use crate::config::Allow;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::method::Kind;
 use crate::wire::revision::Era;
@@ -48,18 +49,20 @@ pub(super) struct Vantage {
     capabilities: Capabilities,
 }
 
-impl Viewer<'_> {
-    pub(super) fn vantage(&self, holder: Option<u128>) -> Vantage {
+impl Catalog {
+    pub(super) fn vantage(&self, viewer: Viewer<'_>) -> Vantage {
+        let restricted = (!viewer.caller.allow.is_unrestricted()).then_some(viewer.caller.access);
         Vantage {
-            only: self.only.map(|source| Arc::as_ptr(source).addr()),
-            access: (!self.caller.allow.is_unrestricted()).then_some(self.caller.access),
-            holder,
-            capabilities: self.capabilities,
+            only: viewer.only.map(|source| Arc::as_ptr(source).addr()),
+            access: self
+                .policy()
+                .map(|policy| policy.class_of(viewer.caller))
+                .or(restricted),
+            holder: self.holder,
+            capabilities: viewer.capabilities,
         }
     }
-}
 
-impl Catalog {
     /// The upstreams of which the viewer may use anything.
     pub fn visible<'a>(
         &'a self,
@@ -69,57 +72,33 @@ impl Catalog {
         (sources.iter()).filter(move |source| viewer.caller.allow.permits_some(source.name()))
     }
 
-    pub async fn view(&self, kind: Kind, viewer: Viewer<'_>, era: Era) -> View {
-        let Viewer {
-            caller,
-            only,
-            capabilities,
-        } = viewer;
-        let sources = only.map_or(&*self.sources, std::slice::from_ref);
-        let visible = || sources.iter().filter(|source| source.serves(kind, caller));
-        let start = Instant::now();
-        visible().for_each(|source| source.shelf(capabilities).refresh_if_stale(start));
-        for source in visible() {
-            let deadline = || start + source.config.link.discover_timeout;
-            source.shelf(capabilities).discovered(deadline).await;
-        }
-
-        let now = Instant::now();
-        let (mut ttl, mut is_public, mut missing) = (None::<Duration>, true, Vec::new());
-        let (mut parts, mut stamp) = (Vec::with_capacity(sources.len()), AHasher::default());
-        for source in sources {
-            let is_visible = source.serves(kind, caller);
-            let is_hidden = source.config.link.breaker.hide && source.upstream.is_broken(now);
-            let listing = source.listing(capabilities);
-            if is_visible && (is_hidden || listing.is_none()) {
-                missing.push(source.clone());
-            }
-            let Some(listing) = &*listing else { continue };
-            let (list, is_shown) = (listing.list(kind), is_visible && !is_hidden);
-            if is_shown {
-                // A list that was never asked for has no lifetime of its own.
-                let lifetime = list
-                    .ttl
-                    .or(listing.ttl().filter(|_| list.is_public))
-                    .unwrap_or_default();
-                let left = (listing.fetched_at + lifetime).saturating_duration_since(now);
-                ttl = Some(ttl.map_or(left, |other| left.min(other)));
-                is_public &= list.is_public && listing.greeting.era == Era::Modern;
-            }
-            (source.name(), list.section.digest, is_shown).hash(&mut stamp);
-            parts.push((source, list.section.clone(), is_shown));
-        }
-
+    /// One that `is_short` has only the tools of `always_list`.
+    pub async fn view(&self, kind: Kind, viewer: Viewer<'_>, era: Era, is_short: bool) -> View {
+        let shortlist = is_short.then_some(&self.index.always_list);
+        let is_wanted =
+            |source: &Source| shortlist.is_none_or(|allow| allow.permits_some(source.name()));
+        let Stock {
+            parts,
+            missing,
+            ttl,
+            is_public,
+        } = self.stock(kind, viewer, is_wanted).await;
+        let mut stamp = AHasher::default();
+        parts.iter().for_each(|part| {
+            (part.source.name(), part.section.digest, part.is_shown).hash(&mut stamp)
+        });
         let style = Style {
-            merged: only.is_none(),
+            merged: viewer.only.is_none(),
             era,
         };
-        let key = (kind, style, viewer.vantage(self.holder));
-        let stamp = stamp.finish();
+        let (key, stamp) = (
+            (kind, style, is_short, self.vantage(viewer)),
+            stamp.finish(),
+        );
         let entries = match self.index.views.0.get(&key) {
             Some((cached, entries)) if cached == stamp => entries,
             _ => {
-                let entries = Arc::new(join(&parts, style, caller));
+                let entries = Arc::new(self.join(&parts, kind, style, viewer.caller, shortlist));
                 self.index.views.0.insert(key, (stamp, entries.clone()));
                 entries
             }
@@ -131,26 +110,47 @@ impl Catalog {
             missing,
         }
     }
-}
 
-/// Parts that are not shown still claim their names, as they do when a call is routed.
-fn join(parts: &[(&Arc<Source>, Arc<Section>, bool)], style: Style, caller: &Caller) -> Rope {
-    let (mut joined, mut taken) = (Rope::default(), AHashSet::new());
-    for (source, section, is_shown) in parts {
-        let mut run_start = 0;
-        for (index, entry) in section.entries.iter().enumerate() {
-            let is_free = !style.merged || taken.insert(entry.exposed.as_str());
-            if !(is_free && *is_shown && caller.allow.permits(source.name(), &entry.original)) {
-                joined.push_bytes(section.text(style, run_start..index));
-                run_start = index + 1;
+    fn join(
+        &self,
+        parts: &[Part<'_>],
+        kind: Kind,
+        style: Style,
+        caller: &Caller,
+        shortlist: Option<&Allow>,
+    ) -> Rope {
+        let (mut joined, mut taken) = (
+            Rope::default(),
+            AHashSet::from_iter(self.reserved(kind).iter().copied()),
+        );
+        for part @ Part {
+            source,
+            section,
+            is_shown,
+        } in parts
+        {
+            let mut run_start = 0;
+            for (index, entry) in section.entries.iter().enumerate() {
+                let is_free = !style.merged || taken.insert(entry.exposed.as_str());
+                let is_wanted = is_free
+                    && *is_shown
+                    && shortlist.is_none_or(|allow| allow.permits(source.name(), &entry.original));
+                let edit = is_wanted
+                    .then(|| self.edit(part, kind, index, style, caller))
+                    .flatten();
+                if edit != Some(None) {
+                    joined.push_bytes(section.text(style, run_start..index));
+                    joined.push_bytes(edit.flatten().unwrap_or_default());
+                    run_start = index + 1;
+                }
             }
+            joined.push_bytes(section.text(style, run_start..section.entries.len()));
         }
-        joined.push_bytes(section.text(style, run_start..section.entries.len()));
+        // The first entry needs no comma.
+        joined.advance(joined.len().min(1));
+        joined.seal();
+        joined
     }
-    // The first entry needs no comma.
-    joined.advance(joined.len().min(1));
-    joined.seal();
-    joined
 }
 
 /// Each view with a hash of what it was made from.
@@ -165,7 +165,7 @@ impl Views {
     }
 }
 
-type Key = (Kind, Style, Vantage);
+type Key = (Kind, Style, bool, Vantage);
 
 const MAX_VIEWS: u64 = 4096;
 const MAX_IDLE: Duration = Duration::from_secs(600);

@@ -3,21 +3,23 @@
 use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::browser::{self, Login, explain};
+use super::output::Output;
 use crate::auth::Caller;
 use crate::catalog::Source;
-use crate::config::{self, Allow, Config, GrantType, Purpose};
+use crate::config::{self, Allow, Config, GrantType};
 use crate::gateway::Gateway;
 use crate::store::{Expect, Vault};
-use crate::upstream::oauth::{self, Flow, GRANTS, Grant, Stored};
+use crate::upstream::oauth::{Flow, GRANTS, Grant};
 use crate::upstream::{Context, Credential};
 
 #[derive(clap::Args)]
@@ -51,11 +53,11 @@ pub struct LogoutArgs {
     caller: Option<String>,
 }
 
-pub async fn login(path: &Path, args: LoginArgs) -> Result<()> {
+pub async fn login(path: &Path, args: LoginArgs, out: Output) -> Result<()> {
     let (config, context) = load(path)?;
     let logins = logins(&config, args.name.as_deref())?;
     if args.status {
-        return status(&logins, &context.vault).await;
+        return status(&logins, &context.vault, out).await;
     }
     let grant = choose(&config, &logins, args.caller.as_deref(), &context)?;
     let announce = |url| {
@@ -183,12 +185,10 @@ async fn prompt(source: Arc<Source>, vault: Arc<Vault>, turn: Arc<tokio::sync::M
 }
 
 fn load(path: &Path) -> Result<(Config, Context)> {
-    let (config, report) = Config::load(path, Purpose::Login);
-    (report.lines().filter(|(is_error, _)| *is_error)).for_each(|(_, line)| eprintln!("{line}"));
-    let config = config.context("the config file is not valid")?;
+    let config = super::load(path)?;
     let context = Context {
         network: Arc::default(),
-        vault: Arc::new(Vault::new(&config.server)),
+        vault: Arc::new(Vault::new(&config, None)),
     };
     Ok((config, context))
 }
@@ -278,10 +278,8 @@ fn choose(
         .context("that caller's credential takes no login")
 }
 
-async fn status(logins: &[Named<'_>], vault: &Vault) -> Result<()> {
-    if logins.is_empty() {
-        println!("No upstream takes a login.");
-    }
+async fn status(logins: &[Named<'_>], vault: &Vault, out: Output) -> Result<()> {
+    let (mut lines, mut all) = (Vec::new(), Vec::new());
     for (upstream, credential) in logins {
         let name = credential.profile.as_ref().unwrap_or(&upstream.name);
         let name = credential.callers.as_ref().map_or(name.clone(), |callers| {
@@ -290,46 +288,43 @@ async fn status(logins: &[Named<'_>], vault: &Vault) -> Result<()> {
         let entries = vault
             .list(&GRANTS, &format!("{}\n", credential.owner))
             .await?;
-        if entries.is_empty() {
-            println!("{name}: not logged in");
-        }
-        for (_, entry) in entries {
-            match entry.value {
-                None => println!(
-                    "{name}: needs a login; the stored one was sealed under another secret"
-                ),
-                Some(stored) if stored.holder.name.is_empty() => {
-                    println!("{name}: {}", describe(&stored))
-                }
-                Some(stored) => {
-                    println!("{name}, as {:?}: {}", stored.holder.name, describe(&stored))
-                }
+        let absent = entries
+            .is_empty()
+            .then(|| (String::new(), "not logged in".to_owned()));
+        let found = entries.into_iter().map(|(_, entry)| match entry.value {
+            None => (
+                String::new(),
+                "needs a login; the stored one was sealed under another secret".to_owned(),
+            ),
+            Some(stored) if stored.terms.scopes.is_empty() => {
+                (stored.holder.name.clone(), stored.state())
             }
+            Some(stored) => (
+                stored.holder.name.clone(),
+                format!(
+                    "{}; scopes {}",
+                    stored.state(),
+                    stored.terms.scopes.join(" ")
+                ),
+            ),
+        });
+        for (holder, state) in found.chain(absent) {
+            lines.push(if holder.is_empty() {
+                format!("{name}: {state}")
+            } else {
+                format!("{name}, as {holder:?}: {state}")
+            });
+            all.push(json!({ "name": name, "caller": Some(holder).filter(|holder| !holder.is_empty()), "state": state }));
         }
     }
+    out.show(&json!({ "logins": all }), || {
+        if lines.is_empty() {
+            "No upstream takes a login.".into()
+        } else {
+            lines.join("\n")
+        }
+    });
     Ok(())
-}
-
-fn describe(stored: &Stored) -> String {
-    let state = match stored
-        .tokens
-        .as_ref()
-        .map(|tokens| (&tokens.refresh, tokens.expires_at))
-    {
-        _ if !stored.wanted_scopes.is_empty() => {
-            format!("needs a login that adds {}", stored.wanted_scopes.join(" "))
-        }
-        Some((Some(_), _) | (None, None)) => "logged in".into(),
-        Some((None, Some(at))) if oauth::now() < at => {
-            let at = SystemTime::UNIX_EPOCH + Duration::from_secs(at.min(u32::MAX.into()));
-            format!("logged in until {}", humantime::format_rfc3339_seconds(at))
-        }
-        _ => "needs a login; the last one has lapsed".into(),
-    };
-    match &stored.terms.scopes[..] {
-        [] => state,
-        scopes => format!("{state}; scopes {}", scopes.join(" ")),
-    }
 }
 
 async fn read_pasted(callbacks: mpsc::Sender<browser::Callback>) {

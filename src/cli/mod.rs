@@ -1,21 +1,39 @@
 //! The command line.
 
 mod browser;
+mod decide;
+mod doctor;
+mod explain;
+mod import;
 mod login;
+mod output;
 mod stdio;
+mod store;
+mod tools;
+mod upstream;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+use serde_json::json;
 
-use crate::config::{Config, Purpose};
+use self::output::Output;
+use crate::config::{self, Config, Purpose};
+use crate::gateway::Gateway;
 use crate::telemetry::{self, LogFormat};
-use crate::{edge, upstream};
+use crate::upstream::{CONFINE_COMMAND, Confinement, WARDEN_COMMAND, run_warden};
+use crate::{admin, edge};
 
 /// An edge proxy for the Model Context Protocol
 #[derive(Parser)]
-#[command(name = "weir", version)]
+#[command(
+    name = "weir",
+    version,
+    after_help = "Exits with 0 on success, 1 if what was asked for failed, and 2 for a wrong command line."
+)]
 struct Cli {
     /// The config file
     #[arg(
@@ -26,16 +44,28 @@ struct Cli {
         default_value = "weir.toml"
     )]
     config: PathBuf,
+    /// Print JSON, for programs
+    #[arg(long, global = true)]
+    json: bool,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Add the servers of a Claude, Cursor or VS Code file to the config, which is made if need be
+    Import {
+        /// A JSON file with "mcpServers" or "servers"
+        file: PathBuf,
+    },
     /// Run the proxy. SIGHUP reloads the config file; SIGTERM drains and exits
-    Serve(Logging),
-    /// Report every mistake in the config file, without using the network
-    Check,
+    Serve {
+        /// Take the place of the weir that serves this file now, without refusing a connection
+        #[arg(long)]
+        upgrade: bool,
+        #[command(flatten)]
+        logging: Logging,
+    },
     /// Serve one client on standard input and output: through the running weir, if the config's
     /// listener answers, and else in this process
     Stdio {
@@ -44,14 +74,45 @@ enum Command {
         #[command(flatten)]
         logging: Logging,
     },
+    /// Report every mistake in the config file, without using the network
+    Check,
+    /// Try each upstream stage by stage, and say how to fix what fails
+    Doctor {
+        /// Only these
+        upstreams: Vec<String>,
+    },
+    /// List the tools, and why any are left out
+    Tools(tools::ListArgs),
+    /// Make one call, as an agent would
+    Call(tools::CallArgs),
+    /// Show which rule decides a call, without making it
+    Explain(explain::Args),
+    /// Add, change, remove, list or test upstreams
+    #[command(subcommand)]
+    Upstream(upstream::Command),
+    /// Have the running weir read the config file again, and wait for the outcome
+    Reload,
+    /// See and decide the calls that wait for a person
+    #[command(subcommand)]
+    Approvals(decide::Approvals),
+    /// See and accept the changes to pinned tools
+    #[command(subcommand)]
+    Pins(decide::Pins),
     /// Log in to an upstream that takes OAuth, or show the stored logins
     Login(login::LoginArgs),
     /// Forget the stored logins to an upstream
     Logout(login::LogoutArgs),
-    #[command(name = upstream::WARDEN_COMMAND, hide = true)]
+    /// Move or seal anew what is stored
+    #[command(subcommand)]
+    Store(store::Command),
+    /// Print the JSON Schema of the config file, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(name = WARDEN_COMMAND, hide = true)]
     Warden { private: Option<PathBuf> },
-    #[command(name = upstream::CONFINE_COMMAND, hide = true)]
-    Confine(upstream::Confinement),
+    #[command(name = CONFINE_COMMAND, hide = true)]
+    Confine(Confinement),
 }
 
 #[derive(clap::Args)]
@@ -71,60 +132,122 @@ struct Logging {
 
 /// Runs the `weir` command with this process's arguments.
 pub fn run() -> ExitCode {
-    let Cli { config, command } = Cli::parse();
-    let succeeded = match command {
-        Command::Check => check(&config),
-        Command::Serve(logging) => {
+    let Cli {
+        config,
+        json,
+        command,
+    } = Cli::parse();
+    let outcome = match command {
+        Command::Serve { upgrade, logging } => {
             let _flush = telemetry::init(logging.log_format, logging.log_level);
-            serve(&config)
+            let (loaded, report) = Config::load(&config, Purpose::Serve);
+            report.log();
+            Ok(loaded.is_some_and(|loaded| {
+                run_to_end(edge::serve(&config, loaded, upgrade, admin::start))
+            }))
         }
         Command::Stdio { args, logging } => {
             let _flush = telemetry::init(logging.log_format, logging.log_level);
-            run_to_end(stdio::run(&config, args))
+            Ok(run_to_end(stdio::run(&config, args)))
         }
-        Command::Login(args) => report(block_on(login::login(&config, args))),
-        Command::Logout(args) => report(block_on(login::logout(&config, args))),
         Command::Warden { private } => {
-            upstream::run_warden(private.as_deref());
-            true
+            run_warden(private.as_deref());
+            Ok(true)
         }
-        Command::Confine(confinement) => report(Err(confinement.run().into())),
+        Command::Confine(confinement) => Err(confinement.run().into()),
+        command => block_on(perform(&config, command, Output { is_json: json })),
     };
-    if succeeded {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
+    match outcome.inspect_err(|error| eprintln!("error: {}", output::plain(&format!("{error:#}"))))
+    {
+        Ok(true) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
     }
 }
 
-fn check(path: &Path) -> bool {
-    let (config, report) = Config::load(path, Purpose::Check);
-    report.lines().for_each(|(_, line)| eprintln!("{line}"));
-    config
-        .inspect(|_| println!("{} is valid", path.display()))
-        .is_some()
+/// Returns whether all was well.
+async fn perform(path: &Path, command: Command, out: Output) -> Result<bool> {
+    match command {
+        Command::Check => return Ok(check(path, out)),
+        Command::Doctor { upstreams } => return doctor::run(path, &upstreams, out).await,
+        Command::Call(args) => return tools::call(path, args, out).await,
+        Command::Upstream(command) => return upstream::run(path, command, out).await,
+        Command::Import { file } => return import::run(path, &file, out).await,
+        Command::Reload => {
+            let reload = edge::reload(path)
+                .await?
+                .with_context(|| format!("no weir serves {}", path.display()))?;
+            return Ok(out.reload(&reload));
+        }
+        Command::Store(command) => return store::run(path, command, out).await,
+        Command::Tools(args) => tools::list(path, args, out).await?,
+        Command::Explain(args) => explain::run(path, args, out).await?,
+        Command::Approvals(command) => decide::approvals(path, command, out).await?,
+        Command::Pins(command) => decide::pins(path, command, out).await?,
+        Command::Login(args) => login::login(path, args, out).await?,
+        Command::Logout(args) => login::logout(path, args).await?,
+        Command::Schema => output::print(&format!("{:#}", config::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
+            output::print(&String::from_utf8_lossy(&script));
+        }
+        Command::Serve { .. }
+        | Command::Stdio { .. }
+        | Command::Warden { .. }
+        | Command::Confine(_) => return Ok(false),
+    }
+    Ok(true)
 }
 
-fn serve(path: &Path) -> bool {
-    let (config, report) = Config::load(path, Purpose::Serve);
-    report.log();
-    config.is_some_and(|config| run_to_end(edge::serve(path, config)))
+fn check(path: &Path, out: Output) -> bool {
+    let (config, report) = Config::load(path, Purpose::Check);
+    let problems: Vec<_> = report.lines().map(|(_, line)| line).collect();
+    problems
+        .iter()
+        .filter(|_| !out.is_json)
+        .for_each(|line| eprintln!("{line}"));
+    out.show(
+        &json!({ "valid": config.is_some(), "problems": problems }),
+        || match config {
+            Some(_) => format!("{} is valid", path.display()),
+            None => String::new(),
+        },
+    );
+    config.is_some()
+}
+
+/// For an operator's command.
+fn load(path: &Path) -> Result<Config> {
+    let (config, report) = Config::load(path, Purpose::Login);
+    report.errors().iter().for_each(|line| eprintln!("{line}"));
+    config.context("the config file is not valid")
+}
+
+/// Does `work` with a gateway in this process, which reaches only the upstreams that it needs.
+async fn with_gateway<T>(
+    path: &Path,
+    work: impl AsyncFnOnce(&Arc<Gateway>) -> Result<T>,
+) -> Result<T> {
+    let mut config = load(path)?;
+    config
+        .upstreams
+        .iter_mut()
+        .for_each(|upstream| Arc::make_mut(upstream).lazy = true);
+    (config.telemetry, config.auth.issuers) = Default::default();
+    let gateway = Gateway::new(config);
+    let outcome = work(&gateway).await;
+    gateway.close().await;
+    gateway.flush(0).await;
+    outcome
 }
 
 /// Logs why it failed, if it did.
-fn run_to_end(serving: impl Future<Output = anyhow::Result<()>>) -> bool {
+fn run_to_end(serving: impl Future<Output = Result<()>>) -> bool {
     let log = |error| tracing::error!(reason = format!("{error:#}"), "cannot serve");
     block_on(serving).map_err(log).is_ok()
 }
 
-/// Prints why it failed, if it did.
-fn report(outcome: anyhow::Result<()>) -> bool {
-    outcome
-        .map_err(|error| eprintln!("error: {error:#}"))
-        .is_ok()
-}
-
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

@@ -64,15 +64,17 @@ pub async fn run(path: &Path, args: Args) -> Result<()> {
             .iter()
             .any(|credential| credential.oauth.is_some())
     };
-    if !config
-        .upstreams
-        .iter()
-        .any(|upstream| has_oauth(&upstream.link))
+    if config.policy.is_open()
+        && !config
+            .upstreams
+            .iter()
+            .any(|upstream| upstream.pins || has_oauth(&upstream.link))
     {
         config.server.state_dir = None;
     }
     // Nobody else calls this process, and no link could lead to it.
     (config.auth.issuers, config.server.public_url) = (Vec::new(), None);
+    config.admin = None;
     if let Some(only) = &args.upstream {
         config.upstreams.retain(|upstream| upstream.name == *only);
     }

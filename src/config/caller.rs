@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use super::Purpose;
+use super::catalog::Mode;
 use super::issuer::{self, Issuer, Match};
 use super::pattern::Allow;
 use super::reader::{Field, Table};
 use super::secret::{Named, Secret};
 use super::server::Server;
-use super::upstream::{Link, read_name};
+use super::upstream::{Link, read_unique};
 
 pub struct Auth {
     /// Whether requests without a token are admitted.
@@ -26,6 +27,10 @@ pub struct Caller {
     /// The access tokens that it applies to. Each of their subjects is a caller of its own.
     pub matches: Option<Match>,
     pub allow: Allow,
+    /// Its part of each upstream's share of the budget.
+    pub weight: Option<u32>,
+    /// Absent: that of `[catalog]`.
+    pub mode: Option<Mode>,
 }
 
 impl Caller {
@@ -34,6 +39,10 @@ impl Caller {
 }
 
 impl Auth {
+    pub fn has_caller(&self, name: &str) -> bool {
+        self.callers.iter().any(|caller| caller.name == name)
+    }
+
     pub(super) fn read(root: &mut Table<'_>, server: &Server, link: &Link) -> Self {
         let has_callers = root
             .get("caller")
@@ -43,7 +52,7 @@ impl Auth {
             let is_open_to_some = has_callers || table.get("issuer").is_some();
             let mut anonymous = false;
             table.set(&mut anonymous, "anonymous", Field::boolean);
-            anonymous |= !has_callers && table.document().purpose == Purpose::Stdio;
+            anonymous |= !has_callers && matches!(table.document().purpose, Purpose::Stdio | Purpose::Login);
             if !anonymous && !is_open_to_some {
                 let text = "nobody could call this proxy; add a [[caller]], or set `anonymous = true` \
                             under [auth] to admit everyone";
@@ -87,7 +96,7 @@ impl Caller {
         issuers: &[(Issuer, Field<'_>)],
         taken: &mut Taken,
     ) -> Option<Self> {
-        let name = read_name(table, &mut taken.names);
+        let name = read_unique(table, "name", &mut taken.names);
         let mut allow = Allow::default();
         table.set(&mut allow, "allow", Allow::read);
 
@@ -116,8 +125,14 @@ impl Caller {
                         `cert_names`, `groups`, `scopes` or `claims`";
             table.missing("token_env", text);
         }
+        let weight = table
+            .get("weight")
+            .and_then(|field| field.count(1..=1_000_000));
+        let mode = table.get("mode").as_ref().and_then(Mode::read);
         Some(Self {
             name: name?,
+            weight,
+            mode,
             token,
             certificates: certificates.unwrap_or_default(),
             matches,

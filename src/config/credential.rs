@@ -113,6 +113,7 @@ impl<'a> Context<'a> {
                 .parts
                 .iter()
                 .any(|(delivery, _)| for_child(delivery) == is_program)
+                && !field.document.has_errors()
             {
                 field.error(match is_program {
                     true => "gives a program nothing; a credential for one needs `env` or `files`",
@@ -137,7 +138,7 @@ impl<'a> Context<'a> {
         }
         let name = field.as_ref().and_then(Field::text);
         let callers = table.list("callers", |field| {
-            let is_known = |name: &String| auth.callers.iter().any(|caller| caller.name == *name);
+            let is_known = |name: &String| auth.has_caller(name);
             field.require(
                 field.text().filter(is_known),
                 "is not the name of a [[caller]]",

@@ -1,14 +1,26 @@
 //! From a TOML file to values that are valid by construction. `docs/configuration.md` has the keys.
 
+mod admin;
 mod caller;
+mod catalog;
+mod condition;
 mod credential;
+mod destination;
+mod editor;
 mod issuer;
 mod oauth;
 mod pattern;
+mod policy;
+mod rate_limit;
 mod reader;
+mod redact;
 mod sandbox;
+mod schema;
 mod secret;
 mod server;
+mod skills;
+mod store;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -21,27 +33,59 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::admin::Admin;
 pub use self::caller::{Auth, Caller};
+#[cfg(feature = "code-mode")]
+pub use self::catalog::Scripts;
+pub use self::catalog::{Catalog, Mode};
+pub use self::condition::Variable;
 pub use self::credential::{Credential, Delivery, Supply};
+pub use self::destination::Destination;
+pub use self::editor::{Editor, replace};
 pub use self::issuer::{Issuer, Match, Protection};
 pub use self::oauth::{Client, GrantType, OAuth, is_scope};
 pub use self::pattern::{Allow, Filter};
+pub use self::policy::{Action, Approvals, Decision, Policy, Reach, Rule};
+pub use self::rate_limit::{Dimension, Measure, Rate, RateLimit};
 pub use self::reader::Report;
 use self::reader::{Document, Table};
+pub use self::redact::Redaction;
 pub use self::sandbox::Sandbox;
+pub use self::schema::schema;
 pub use self::secret::Secret;
 pub use self::server::{Listen, Server};
+pub use self::skills::{File as SkillFile, Skill};
+pub use self::store::Store;
+pub use self::telemetry::{Audit, Otlp, Telemetry};
 pub use self::tls::crypto;
 pub use self::transport::{Program, Transport};
 pub use self::upstream::{
     Breaker, HttpVersion, Isolation, Lifecycle, Link, Upstream, is_name_byte,
 };
+use crate::wire::capabilities::Capabilities;
 
 pub struct Config {
     pub server: Server,
     pub auth: Auth,
     pub budget: Budget,
     pub upstreams: Vec<Arc<Upstream>>,
+    /// The names of the upstreams that are not enabled.
+    pub disabled: Vec<String>,
+    pub admin: Option<Admin>,
+    pub catalog: Catalog,
+    pub policy: Policy,
+    pub approvals: Approvals,
+    pub rate_limits: Vec<RateLimit>,
+    pub redaction: Option<Redaction>,
+    pub audit: Option<Audit>,
+    pub telemetry: Telemetry,
+    pub store: Option<Store>,
+}
+
+/// What rules and limits can name.
+struct Known<'a> {
+    auth: &'a Auth,
+    upstreams: &'a [Arc<Upstream>],
 }
 
 impl Config {
@@ -68,15 +112,43 @@ impl Config {
         let link = Link::new(root.section("dns", read_name_servers));
         let auth = Auth::read(root, &server, &link);
         let credentials = credential::Context::read(root, &server, &auth);
-        let upstreams = upstream::read_all(root, link, &credentials);
-        sandbox::check(root.document(), &server);
-        root.unsupported("admin");
-        Self {
+        let (mut upstreams, disabled) = upstream::read_all(root, link.clone(), &credentials);
+        let known = Known {
+            auth: &auth,
+            upstreams: &upstreams,
+        };
+        let (policy, rate_limits) = (
+            Policy::read(root, &known),
+            RateLimit::read_all(root, &known),
+        );
+        for upstream in upstreams
+            .iter_mut()
+            .filter(|upstream| policy.may_allow_sampling(&upstream.name))
+        {
+            Arc::make_mut(upstream).grants = upstream.grants.or(Capabilities::SAMPLING);
+        }
+        let config = Self {
+            admin: root
+                .get("admin")
+                .map(|field| field.table(|table| Admin::read(table, &auth))),
+            catalog: root.section("catalog", Catalog::read),
+            approvals: root.section("approvals", |table| Approvals::read(table, &link)),
+            redaction: Redaction::read(root, &upstreams),
+            audit: root.get("audit").and_then(|field| field.table(Audit::read)),
+            telemetry: root.section("telemetry", |table| Telemetry::read(table, &link)),
+            store: root
+                .get("store")
+                .and_then(|field| field.table(|table| Store::read(table, &server))),
             server,
             auth,
             budget,
             upstreams,
-        }
+            disabled,
+            policy,
+            rate_limits,
+        };
+        sandbox::check(root.document(), &config.server);
+        config
     }
 }
 
@@ -87,7 +159,7 @@ pub enum Purpose {
     Serve,
     /// For one client at the other end of a pipe, who needs no other caller's token.
     Stdio,
-    /// For work on the stored tokens, which needs the secret that seals them and no caller's token.
+    /// For an operator's command, which needs the secret that seals the store and no caller's token.
     Login,
 }
 

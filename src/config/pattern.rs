@@ -78,6 +78,13 @@ impl Allow {
         })
     }
 
+    pub fn nothing() -> Self {
+        Self {
+            pairs: Some(Vec::new()),
+            ..Self::default()
+        }
+    }
+
     /// What any of them allows.
     pub fn union<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
         let pairs: Option<Vec<_>> = all.map(|allow| allow.pairs.clone()).collect();
@@ -114,6 +121,43 @@ impl Allow {
             .as_ref()
             .is_none_or(|pairs| pairs.iter().any(fits))
             && !self.barred.iter().any(|barred| barred == upstream)
+    }
+}
+
+/// A pattern over `mcp://{upstream}/{name or URI}`.
+#[derive(Clone, PartialEq)]
+pub struct Resource {
+    pub upstream: WildMatch,
+    pub item: WildMatch,
+}
+
+impl Resource {
+    pub(super) fn all() -> Self {
+        Self {
+            upstream: WildMatch::new("*"),
+            item: WildMatch::new("*"),
+        }
+    }
+
+    pub(super) fn read(field: &Field<'_>) -> Option<Self> {
+        let parts = match field.string()? {
+            "*" | "mcp://*" => return Some(Self::all()),
+            text => text
+                .strip_prefix("mcp://")
+                .and_then(|rest| rest.split_once('/')),
+        };
+        let (upstream, item) = field.require(
+            parts,
+            r#"a pattern is "mcp://upstream/name"; for a whole upstream write "mcp://upstream/*""#,
+        )?;
+        Some(Self {
+            upstream: field.accept(pattern(upstream))?,
+            item: field.accept(pattern(item))?,
+        })
+    }
+
+    pub fn is_all(&self) -> bool {
+        matches_everything(&self.upstream) && matches_everything(&self.item)
     }
 }
 

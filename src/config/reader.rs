@@ -12,6 +12,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::Purpose;
 use super::sandbox::Grant;
+use super::schema::{Shape, Shapes};
 
 pub struct Document<'a> {
     path: &'a Path,
@@ -25,6 +26,8 @@ pub struct Document<'a> {
     pub secret_files: RefCell<Vec<PathBuf>>,
     /// What sandboxes are granted. It can be judged only once the whole file has been read.
     pub grants: RefCell<Vec<Grant>>,
+    /// Set while the schema is made: how each key was read.
+    pub shapes: RefCell<Option<Shapes>>,
     /// Each with a byte offset in place of its line.
     problems: RefCell<Vec<Problem>>,
 }
@@ -39,6 +42,7 @@ impl<'a> Document<'a> {
             secret_files: RefCell::new(vec![path.to_owned()]),
             is_muted: Cell::new(false),
             grants: RefCell::default(),
+            shapes: RefCell::default(),
             problems: RefCell::default(),
         }
     }
@@ -75,6 +79,13 @@ impl<'a> Document<'a> {
         self.note(place.at, true, format!("{}: {text}", place.name));
     }
 
+    pub fn has_errors(&self) -> bool {
+        self.problems
+            .borrow()
+            .iter()
+            .any(|problem| problem.is_error)
+    }
+
     pub fn into_report(self) -> Report {
         let mut problems = self.problems.into_inner();
         problems.sort();
@@ -86,6 +97,13 @@ impl<'a> Document<'a> {
         Report {
             path: self.path.to_owned(),
             problems,
+        }
+    }
+
+    /// Notes that the key at `path` exists, and a way to read it.
+    fn observe(&self, path: impl FnOnce() -> String, shape: Option<Shape>) {
+        if let Some(shapes) = &mut *self.shapes.borrow_mut() {
+            shapes.entry(path()).or_default().extend(shape);
         }
     }
 
@@ -118,6 +136,7 @@ impl<'a> Table<'a> {
         if !self.known.contains(&key) {
             self.known.push(key);
         }
+        self.document.observe(|| self.path_of(key), None);
         let (key, value) = self.entries?.get_key_value(key)?;
         Some(self.field(key.get_ref(), key.span().start, value))
     }
@@ -159,6 +178,11 @@ impl<'a> Table<'a> {
 
     /// Every entry of a table whose keys are the user's own.
     pub fn entries(&mut self) -> Vec<(&'a str, Field<'a>)> {
+        self.document.observe(|| self.path_of("*"), None);
+        self.take_entries()
+    }
+
+    fn take_entries(&mut self) -> Vec<(&'a str, Field<'a>)> {
         let entries = self.entries.take().into_iter().flatten();
         let entry = |(key, value): (&'a Spanned<toml::de::DeString<'a>>, _)| {
             (
@@ -167,14 +191,6 @@ impl<'a> Table<'a> {
             )
         };
         entries.map(entry).collect()
-    }
-
-    /// Reports a key that is reserved for a feature that this version lacks.
-    pub fn unsupported(&mut self, key: &'static str) -> bool {
-        let field = self.get(key);
-        (field.iter())
-            .for_each(|field| field.error("is not supported by this version of weir; remove it"));
-        field.is_some()
     }
 
     /// Reports a mistake about a key that is absent.
@@ -188,7 +204,7 @@ impl<'a> Table<'a> {
 
     fn read<T>(mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         let value = read(&mut self);
-        for (key, field) in self.entries() {
+        for (key, field) in self.take_entries() {
             if !self.known.contains(&key) {
                 field.error(match nearest(key, &self.known) {
                     Some(known) => format!("unknown key; did you mean `{known}`?"),
@@ -233,6 +249,14 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// For what must be there to serve, and need not be where the file is only checked.
+    pub fn unusable(&self, text: impl fmt::Display) {
+        match self.document.purpose {
+            Purpose::Check => self.warn(text),
+            _ => self.error(text),
+        }
+    }
+
     pub fn place(&self) -> Place {
         Place {
             name: self.name.clone(),
@@ -254,10 +278,12 @@ impl<'a> Field<'a> {
     }
 
     pub fn string(&self) -> Option<&'a str> {
+        self.expect(Shape::String);
         self.require(self.value.as_str(), "must be a string; put it in quotes")
     }
 
     pub fn boolean(&self) -> Option<bool> {
+        self.expect(Shape::Boolean);
         self.require(
             self.value.as_bool(),
             "must be true or false, without quotes",
@@ -265,6 +291,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn count(&self, range: RangeInclusive<u32>) -> Option<u32> {
+        self.expect(Shape::Count(*range.start(), *range.end()));
         let number = self.value.as_integer();
         let number = number.and_then(|n| u32::from_str_radix(n.as_str(), n.radix()).ok());
         let text = format_args!(
@@ -276,6 +303,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn size(&self, range: RangeInclusive<u64>) -> Option<u64> {
+        self.expect(Shape::Size);
         let has_unit = |text: &&str| text.trim_end().ends_with(char::is_alphabetic);
         let size = self.value.as_str().filter(has_unit);
         let size = size.and_then(|text| parse_size::parse_size(text.trim()).ok());
@@ -286,6 +314,7 @@ impl<'a> Field<'a> {
 
     /// A duration that may be zero.
     pub fn delay(&self) -> Option<Duration> {
+        self.expect(Shape::Duration);
         let duration = self
             .value
             .as_str()
@@ -330,11 +359,35 @@ impl<'a> Field<'a> {
         self.list(Self::text)
     }
 
+    pub fn is_number(&self) -> bool {
+        self.expect(Shape::Count(1, u32::MAX));
+        self.value.is_integer()
+    }
+
+    /// A number from 0 to 1.
+    pub fn share(&self) -> Option<f64> {
+        self.expect(Shape::Share);
+        let spelled = self
+            .value
+            .as_float()
+            .map(|number| number.as_str())
+            .or(self.value.as_integer().map(|number| number.as_str()));
+        self.require(
+            spelled
+                .and_then(|text| text.parse().ok())
+                .filter(|share| (0.0..=1.0).contains(share)),
+            "must be a number from 0 to 1",
+        )
+    }
+
     pub fn is_table(&self) -> bool {
         self.value.is_table()
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        self.expect(Shape::Choice(
+            choices.iter().map(|(name, _)| name.to_string()).collect(),
+        ));
         let text = self.string()?;
         let found = choices
             .iter()
@@ -350,6 +403,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn is_list(&self) -> bool {
+        self.expect(Shape::List);
         self.value.is_array()
     }
 
@@ -358,6 +412,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn list<T>(&self, mut read: impl FnMut(&Self) -> Option<T>) -> Option<Vec<T>> {
+        self.expect(Shape::List);
         let array = match self.value.is_table() {
             true => self.require(
                 None,
@@ -368,7 +423,12 @@ impl<'a> Field<'a> {
         let element = |value: &'a Spanned<DeValue<'a>>| {
             read(&Self {
                 document: self.document,
-                name: self.name.clone(),
+                name: self.name.clone()
+                    + if self.document.shapes.borrow().is_some() {
+                        ".[]"
+                    } else {
+                        ""
+                    },
                 at: value.span().start,
                 value: value.get_ref(),
             })
@@ -376,8 +436,27 @@ impl<'a> Field<'a> {
         Some(array.iter().filter_map(element).collect())
     }
 
+    /// Reads a list that is not empty, or its only element without the brackets.
+    pub fn one_or_more<T>(&self, mut read: impl FnMut(&Self) -> Option<T>) -> Vec<T> {
+        if self.is_empty_list() {
+            self.error("is empty; list a value, or remove the key");
+        }
+        match self.is_list() {
+            true => self.list(read).unwrap_or_default(),
+            false => Vec::from_iter(read(self)),
+        }
+    }
+
+    fn expect(&self, shape: Shape) {
+        if shape == Shape::List {
+            self.document.observe(|| self.name.clone() + ".[]", None);
+        }
+        self.document.observe(|| self.name.clone(), Some(shape));
+    }
+
     /// Reads a table. Any other value is reported, and read as an empty table.
     pub fn table<T>(&self, read: impl FnOnce(&mut Table<'a>) -> T) -> T {
+        self.expect(Shape::Table);
         Table {
             document: self.document,
             name: self.name.clone(),
@@ -399,7 +478,7 @@ impl Report {
     pub fn unreadable(path: &Path, error: &io::Error) -> Self {
         let fix = match error.kind() {
             io::ErrorKind::InvalidData => "save it as UTF-8",
-            _ => "name the config file with -c",
+            _ => "name the config file with -c, or make one with `weir import`",
         };
         Self {
             path: path.to_owned(),
@@ -413,6 +492,13 @@ impl Report {
 
     pub fn has_errors(&self) -> bool {
         self.problems.iter().any(|problem| problem.is_error)
+    }
+
+    pub fn errors(&self) -> Vec<String> {
+        self.lines()
+            .filter(|(is_error, _)| *is_error)
+            .map(|(_, line)| line)
+            .collect()
     }
 
     pub fn log(&self) {

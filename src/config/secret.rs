@@ -62,6 +62,30 @@ impl<'a> Named<'a> {
         Some(Self { field, value })
     }
 
+    /// A value that the file may hold or, since it can contain a key, only name. The keys are those
+    /// for the value, a variable and a file. `Err` if there is none of them.
+    pub fn plain_or_secret(
+        table: &mut Table<'a>,
+        [plain, env, file]: [&'static str; 3],
+    ) -> Result<(Field<'a>, Option<String>), ()> {
+        match (table.get(plain), Self::read(table, env, file)) {
+            (Some(field), named) => {
+                named.inspect(|named| {
+                    named
+                        .field
+                        .error(format_args!("conflicts with `{plain}`; keep one of them"))
+                });
+                let text = field.text();
+                Ok((field, text))
+            }
+            (None, Some(named)) => {
+                let text = named.essential().map(|secret| secret.0);
+                Ok((named.field, text))
+            }
+            (None, None) => Err(()),
+        }
+    }
+
     /// For a secret without which weir cannot serve.
     pub fn essential(&self) -> Option<Secret> {
         match (&self.value, self.field.document.purpose) {

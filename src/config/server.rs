@@ -21,6 +21,8 @@ pub struct Server {
     pub client_verifier: Option<Arc<dyn ClientCertVerifier>>,
     /// Where clients and browsers reach weir: an origin, without a slash at its end.
     pub public_url: Option<String>,
+    pub max_connections: u32,
+    pub max_calls: u32,
     pub max_request: u64,
     pub read_timeout: Duration,
     pub write_timeout: Duration,
@@ -30,6 +32,9 @@ pub struct Server {
     pub allowed_origins: Option<Vec<String>>,
     pub allowed_hosts: Vec<String>,
     pub secret: Option<Secret>,
+    /// What it sealed still opens.
+    pub previous_secret: Option<Secret>,
+    pub names_secret: bool,
     /// Absent if nothing is to outlive the process.
     pub state_dir: Option<PathBuf>,
 }
@@ -53,6 +58,8 @@ impl Server {
             tls,
             client_verifier,
             public_url: table.get("public_url").as_ref().and_then(read_public_url),
+            max_connections: 100_000,
+            max_calls: 100_000,
             max_request: 16 * MIB,
             read_timeout: Duration::from_secs(30),
             write_timeout: Duration::from_secs(30),
@@ -61,11 +68,21 @@ impl Server {
             allowed_origins: table.list("allowed_origins", read_origin),
             allowed_hosts: table.list("allowed_hosts", read_host).unwrap_or_default(),
             secret: secret.as_ref().and_then(read_secret),
+            previous_secret: Named::read(table, "previous_secret_env", "previous_secret_file")
+                .as_ref()
+                .and_then(read_secret),
+            names_secret: secret.is_some(),
             state_dir: Some(table.document().resolve(".weir")),
         };
         table.set(&mut server.listen, "listen", Listen::read_all);
         table.set(&mut server.max_request, "max_request", |field| {
             field.size(1..=1024 * MIB)
+        });
+        table.set(&mut server.max_connections, "max_connections", |field| {
+            field.count(1..=u32::MAX)
+        });
+        table.set(&mut server.max_calls, "max_calls", |field| {
+            field.count(1..=u32::MAX)
         });
         table.set(&mut server.read_timeout, "read_timeout", Field::duration);
         table.set(&mut server.write_timeout, "write_timeout", Field::duration);
@@ -110,7 +127,7 @@ impl Listen {
         })
     }
 
-    fn read(field: &Field<'_>) -> Option<Self> {
+    pub(super) fn read(field: &Field<'_>) -> Option<Self> {
         let text = field.string()?;
         let listen = match text.strip_prefix("unix:") {
             Some(path) => (!path.is_empty()).then(|| Self::Unix(field.document.resolve(path))),

@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use url::Url;
 
 use super::MIB;
-use super::credential::{self, Credential, Delivery};
+use super::credential::{self, Credential, Delivery, Supply};
 use super::issuer::Protection;
 use super::pattern::Filter;
 use super::reader::{Field, Table};
@@ -16,11 +16,13 @@ use super::secret::Secret;
 use super::tls::UpstreamTls;
 use super::transport::{self, Transport};
 use crate::wire::capabilities::Capabilities;
+use crate::wire::skill;
 
 /// How an upstream appears to clients. Disabled upstreams are left out.
 #[derive(Clone, PartialEq)]
 pub struct Upstream {
     pub name: String,
+    pub display_name: Option<String>,
     pub prefix: String,
     pub lazy: bool,
     pub required: bool,
@@ -28,6 +30,15 @@ pub struct Upstream {
     pub max_response: u64,
     /// The capabilities of a client that it may be told of, and use.
     pub grants: Capabilities,
+    /// It may ask for sampling unless a rule denies that.
+    pub sampling: bool,
+    pub pins: bool,
+    pub validates_arguments: bool,
+    pub allows_missing_schemas: bool,
+    /// Absent unless its skills are served.
+    pub skills: Option<Filter>,
+    /// For a file of a skill.
+    pub max_skill_response: u64,
     pub tools: Filter,
     pub prompts: Filter,
     pub resources: Filter,
@@ -36,6 +47,13 @@ pub struct Upstream {
     pub forward_headers: Vec<HeaderName>,
     pub protection: Option<Protection>,
     pub link: Link,
+}
+
+impl Upstream {
+    /// Whether a tool that it does not list cannot be called.
+    pub fn needs_definitions(&self) -> bool {
+        self.pins || self.validates_arguments
+    }
 }
 
 /// How an upstream is reached. While this stays equal, a reload keeps connections, sessions and
@@ -112,6 +130,53 @@ impl Link {
             .any(|credential| credential.is_personal())
     }
 
+    /// The secrets that go to it and cannot change before a reload.
+    pub fn fixed_secrets(&self) -> Vec<&str> {
+        let token = self
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let parts = self
+            .credentials
+            .iter()
+            .flat_map(|credential| &credential.parts);
+        let mut all: Vec<_> = (parts.filter_map(|(_, supply)| match supply {
+            Supply::Fixed(Ok(secret)) => Some(secret.expose()),
+            _ => None,
+        }))
+        .chain(token)
+        .collect();
+        if let Transport::Stdio(program) = &self.transport {
+            all.extend(program.secrets());
+        }
+        all
+    }
+
+    /// Those of a child's environment, sorted. `None` for a server.
+    pub fn variable_names(&self) -> Option<Vec<&str>> {
+        let Transport::Stdio(program) = &self.transport else {
+            return None;
+        };
+        let parts = self
+            .credentials
+            .iter()
+            .flat_map(|credential| &credential.parts);
+        let given = parts.filter_map(|(delivery, _)| match delivery {
+            Delivery::Variable(name) | Delivery::File(name) => Some(name),
+            _ => None,
+        });
+        Some(
+            program
+                .env
+                .keys()
+                .chain(given)
+                .map(String::as_str)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+        )
+    }
+
     /// A WebSocket starts in HTTP/1.1, whatever `[defaults]` says.
     pub fn spoken_version(&self) -> HttpVersion {
         match self.transport {
@@ -142,6 +207,8 @@ pub struct Breaker {
     pub window: Duration,
     pub open: Duration,
     pub hide: bool,
+    /// A replica is passed over when this share of its last 64 calls has failed. 0 is never.
+    pub error_rate: f64,
 }
 
 impl Default for Breaker {
@@ -152,6 +219,7 @@ impl Default for Breaker {
             window: Duration::from_secs(60),
             open: Duration::from_secs(30),
             hide: false,
+            error_rate: 0.25,
         }
     }
 }
@@ -182,20 +250,28 @@ pub(super) fn read_all(
     root: &mut Table<'_>,
     link: Link,
     credentials: &credential::Context<'_>,
-) -> Vec<Arc<Upstream>> {
+) -> (Vec<Arc<Upstream>>, Vec<String>) {
     let mut defaults = Draft::new(link);
     root.section("defaults", |table| defaults.tune(table));
     let mut names = HashSet::new();
     let read = |field: &Field<'_>| {
         field.table(|table| defaults.clone().complete(table, &mut names, credentials))
     };
-    root.list("upstream", read).unwrap_or_default()
+    let enabled = root.list("upstream", read).unwrap_or_default();
+    enabled
+        .iter()
+        .for_each(|upstream| _ = names.remove(&upstream.name));
+    (enabled, BTreeSet::from_iter(names).into_iter().collect())
 }
 
-/// Reads the `name` of an upstream or a caller.
-pub(super) fn read_name(table: &mut Table<'_>, taken: &mut HashSet<String>) -> Option<String> {
-    let Some(field) = table.get("name") else {
-        table.missing("name", "is missing; add one");
+/// Reads the name of an upstream or a caller, or the id of a rule.
+pub(super) fn read_unique(
+    table: &mut Table<'_>,
+    key: &'static str,
+    taken: &mut HashSet<String>,
+) -> Option<String> {
+    let Some(field) = table.get(key) else {
+        table.missing(key, "is missing; add one");
         return None;
     };
     let name = field.string()?;
@@ -220,7 +296,8 @@ struct Draft {
     enabled: bool,
     proxy_prompts: bool,
     proxy_resources: bool,
-    sampling: bool,
+    proxy_skills: bool,
+    skills: Filter,
     roots: bool,
     env_allowlist: Option<Vec<String>>,
 }
@@ -229,6 +306,13 @@ impl Draft {
     fn new(link: Link) -> Self {
         let upstream = Upstream {
             name: String::new(),
+            display_name: None,
+            sampling: false,
+            pins: false,
+            validates_arguments: false,
+            allows_missing_schemas: false,
+            skills: None,
+            max_skill_response: 24 * MIB,
             prefix: String::new(),
             lazy: false,
             required: false,
@@ -251,7 +335,8 @@ impl Draft {
             enabled: true,
             proxy_prompts: true,
             proxy_resources: true,
-            sampling: false,
+            proxy_skills: false,
+            skills: Filter::All,
             roots: true,
             env_allowlist: None,
         }
@@ -262,21 +347,37 @@ impl Draft {
         table.set(&mut self.enabled, "enabled", Field::boolean);
         table.set(&mut self.proxy_prompts, "proxy_prompts", Field::boolean);
         table.set(&mut self.proxy_resources, "proxy_resources", Field::boolean);
-        table.set(&mut self.sampling, "sampling", Field::boolean);
+        table.set(&mut self.proxy_skills, "proxy_skills", Field::boolean);
+        table.set(&mut self.skills, "expose_skills", Filter::read);
         table.set(&mut self.roots, "roots", Field::boolean);
         table.set(&mut self.env_allowlist, "env_allowlist", |field| {
             field.list(transport::read_variable_name).map(Some)
         });
 
         let upstream = &mut self.upstream;
+        table.set(&mut upstream.sampling, "sampling", Field::boolean);
+        table.set(&mut upstream.pins, "pin", Field::boolean);
+        table.set(
+            &mut upstream.validates_arguments,
+            "validate_arguments",
+            Field::boolean,
+        );
+        table.set(
+            &mut upstream.allows_missing_schemas,
+            "allow_missing_schemas",
+            Field::boolean,
+        );
         table.set(&mut upstream.lazy, "lazy", Field::boolean);
         table.set(&mut upstream.required, "required", Field::boolean);
         table.set(&mut upstream.weight, "weight", |field| {
             field.count(1..=1_000_000)
         });
-        table.set(&mut upstream.max_response, "max_response", |field| {
-            field.size(1..=1 << 40)
-        });
+        if let Some(size) = table
+            .get("max_response")
+            .and_then(|field| field.size(1..=1 << 40))
+        {
+            (upstream.max_response, upstream.max_skill_response) = (size, size);
+        }
         table.set(&mut upstream.tools, "expose_tools", Filter::read);
         table.set(&mut upstream.prompts, "expose_prompts", Filter::read);
         table.set(&mut upstream.resources, "expose_resources", Filter::read);
@@ -322,6 +423,7 @@ impl Draft {
             });
             table.set(&mut breaker.window, "window", Field::duration);
             table.set(&mut breaker.open, "open", Field::duration);
+            table.set(&mut breaker.error_rate, "error_rate", Field::share);
             table.set(&mut breaker.hide, "hide", Field::boolean);
         });
     }
@@ -332,7 +434,7 @@ impl Draft {
         names: &mut HashSet<String>,
         credentials: &credential::Context<'_>,
     ) -> Option<Arc<Upstream>> {
-        let name = read_name(table, names);
+        let name = read_unique(table, "name", names);
         self.tune(table);
         let options = transport::Options {
             env_allowlist: self.env_allowlist.as_deref(),
@@ -359,7 +461,10 @@ impl Draft {
         self.upstream.protection = table
             .get("protect")
             .map(|field| field.table(Protection::read));
-        table.get("display_name").and_then(|field| field.string());
+        self.upstream.display_name = table
+            .get("display_name")
+            .and_then(|field| field.string())
+            .map(str::to_owned);
         let prefix = table.get("prefix").and_then(|field| {
             let prefix = field.string()?;
             let is_safe = prefix.len() <= 64 && prefix.bytes().all(|byte| byte.is_ascii_graphic());
@@ -378,7 +483,16 @@ impl Draft {
         if !self.proxy_resources {
             upstream.resources = Filter::Only(Vec::new());
         }
-        if self.sampling {
+        if self.proxy_skills {
+            upstream.skills = Some(self.skills);
+            if !skill::is_name(&upstream.name)
+                || upstream.name == skill::OWN_ORIGIN
+                || upstream.prefix.is_empty()
+            {
+                table.missing("proxy_skills", r#"needs a `prefix`, and a `name` of lower-case letters, digits and single hyphens that is not "weir""#);
+            }
+        }
+        if upstream.sampling {
             upstream.grants = upstream.grants.or(Capabilities::SAMPLING);
         }
         if self.roots {
@@ -401,7 +515,7 @@ pub(super) fn read_header_name(name: &str, field: &Field<'_>) -> Option<HeaderNa
     )
 }
 
-fn read_header((name, field): &(&str, Field<'_>)) -> Option<(HeaderName, HeaderValue)> {
+pub(super) fn read_header((name, field): &(&str, Field<'_>)) -> Option<(HeaderName, HeaderValue)> {
     let name = read_header_name(name, field)?;
     let value = HeaderValue::try_from(field.string()?.trim()).ok();
     Some((

@@ -1,45 +1,111 @@
-//! The life of the process: start, reload on SIGHUP, drain on SIGTERM.
+//! The life of the process: start, reload on SIGHUP, drain on SIGTERM, make way on SIGQUIT.
 //!
 //! This runs on the main thread, as discovery does, so neither ever delays a call.
 
+use std::io;
 use std::num::NonZero;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
+use sd_notify::NotifyState;
+use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::listener::Listener;
+use super::load::Gauge;
+use super::remote;
 use super::tls::Tls;
+use super::upgrade::{Heirloom, Inheritance};
 use super::worker::Workers;
-use crate::catalog::Source;
-use crate::config::{Config, Purpose, Server};
+use crate::config::{self, Config, Listen, Purpose, Server};
 use crate::gateway::Gateway;
 
-/// Serves `config`, which came from `path`, until told to stop.
-pub async fn serve(path: &Path, config: Config) -> Result<()> {
-    let mut hangup = signal(SignalKind::hangup())?;
-    let mut stop = Stop::new()?;
+/// A running weir, as its operator deals with it.
+pub struct Control {
+    pub path: PathBuf,
+    pub gateway: Arc<Gateway>,
+    pub workers: Workers,
+    /// How many have succeeded, and how many failed.
+    pub reloads: [AtomicU64; 2],
+    /// Cancelled once a successor serves in its place.
+    pub retired: CancellationToken,
+    pub(super) heirloom: Heirloom,
+    fixed: Fixed,
+    tls: Option<Arc<Tls>>,
+    is_serving: AtomicBool,
+}
+
+/// What a reload cannot change.
+struct Fixed {
+    server: Server,
+    admin: Option<Listen>,
+    store: Option<config::Store>,
+}
+
+/// How a reload went. If it has errors, nothing has changed.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reload {
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    pub upstreams: usize,
+    pub callers: usize,
+}
+
+/// Serves `config`, which came from `path`, until told to stop. If it `is_upgrade`, it takes the
+/// place of the weir that serves that file now.
+pub async fn serve(
+    path: &Path,
+    config: Config,
+    is_upgrade: bool,
+    start_admin: fn(&mut Listener, Arc<Control>) -> io::Result<()>,
+) -> Result<()> {
+    let (mut hangup, mut quit, mut stop) = (
+        signal(SignalKind::hangup())?,
+        signal(SignalKind::quit())?,
+        Stop::new()?,
+    );
     // Each call takes two descriptors, and the usual soft limit is 1024.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
-
-    let started_with = config.server.clone();
+    let fixed = Fixed::of(&config);
     let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-    let threads = started_with
+    let threads = fixed
+        .server
         .threads
         .map_or_else(cores, |threads| threads as usize);
-    let mut listeners = (started_with.listen.iter())
-        .map(|address| {
-            Listener::bind(address, threads).with_context(|| format!("cannot listen on {address}"))
-        })
+    let (mut inheritance, heirloom) = (Inheritance::default(), Heirloom::default());
+    if is_upgrade {
+        inheritance = Inheritance::claim(path, &fixed.server)
+            .await
+            .context("cannot take over")?;
+    }
+    let mut listen = |address: &Listen, sockets| {
+        let key = heirloom.key(address);
+        let listener = Listener::open(address, sockets, inheritance.take(&key));
+        listener
+            .and_then(|listener| heirloom.keep(key, listener))
+            .with_context(|| format!("cannot listen on {address}"))
+    };
+    let mut listeners = (fixed.server.listen.iter())
+        .map(|address| listen(address, threads))
         .collect::<Result<Vec<_>>>()?;
+    let mut admin = fixed
+        .admin
+        .as_ref()
+        .map(|address| listen(address, 1))
+        .transpose()?;
+    admin
+        .iter()
+        .for_each(|admin| tracing::info!(address = admin.address.to_string(), "admin listening"));
     for listener in &listeners {
-        let tls =
-            started_with.tls.is_some() && matches!(listener.address, crate::config::Listen::Tcp(_));
+        let tls = fixed.server.tls.is_some() && matches!(listener.address, Listen::Tcp(_));
         tracing::info!(
             address = listener.address.to_string(),
             tls,
@@ -48,36 +114,60 @@ pub async fn serve(path: &Path, config: Config) -> Result<()> {
         );
     }
 
-    let tls = Tls::new(&started_with);
-    let gateway = Gateway::new(config);
-    let workers = Workers::start(threads, &gateway, &mut listeners, tls.as_ref())?;
-
-    let required = gateway
-        .snapshot()
-        .catalog
-        .sources()
-        .iter()
-        .filter(|source| source.config.required)
-        .cloned()
-        .collect();
-    let (mut required, mut is_ready) = (pin!(await_required(required)), false);
+    let (tls, gateway) = (Tls::new(&fixed.server), Gateway::new(config));
+    let mut required = pin!(await_required(&gateway));
+    if is_upgrade {
+        // Until these are through, the old weir serves alone, and a failure here costs no call.
+        required.as_mut().await?;
+        join_all(
+            gateway
+                .snapshot()
+                .catalog
+                .sources()
+                .iter()
+                .map(|source| source.warmed_up()),
+        )
+        .await;
+    }
+    let control = Arc::new(Control {
+        path: path.to_owned(),
+        workers: Workers::start(threads, &gateway, &mut listeners, tls.as_ref())?,
+        gateway: gateway.clone(),
+        reloads: Default::default(),
+        retired: CancellationToken::new(),
+        is_serving: AtomicBool::new(false),
+        heirloom,
+        fixed,
+        tls,
+    });
+    admin
+        .iter_mut()
+        .try_for_each(|admin| start_admin(admin, control.clone()))?;
+    tokio::spawn(remote::serve(control.clone()));
+    if is_upgrade {
+        control.set_ready();
+        inheritance.retire_predecessor()?;
+    }
     loop {
         tokio::select! {
-            ready = &mut required, if !is_ready => is_ready = ready.map(|()| true)?,
-            _ = hangup.recv() => reload(path, &gateway, &started_with, tls.as_deref()),
-            () = stop.requested() => break,
+            ready = &mut required, if !control.is_serving.load(Relaxed) => ready.map(|()| control.set_ready())?,
+            _ = hangup.recv() => drop(control.reload()),
+            _ = quit.recv() => break control.retired.cancel(),
+            () = stop.requested() => break drop(sd_notify::notify(&[NotifyState::Stopping])),
         }
     }
-
     tokio::select! {
-        () = drain(&gateway, &workers) => {}
+        () = control.drain() => {}
         () = stop.requested() => {}
     }
-    tracing::info!(cut_off = workers.busy(), "stopped");
+    gateway.flush(control.workers.load.sum(Gauge::Busy)).await;
+    tracing::info!(cut_off = control.workers.load.sum(Gauge::Busy), "stopped");
     Ok(())
 }
 
-async fn await_required(sources: Vec<Arc<Source>>) -> Result<()> {
+async fn await_required(gateway: &Gateway) -> Result<()> {
+    let mut sources = gateway.snapshot().catalog.sources().to_vec();
+    sources.retain(|source| source.config.required);
     let checks = sources.iter().map(|source| async {
         match source.first_failure().await {
             Some(failure) => Err(anyhow!(
@@ -90,62 +180,138 @@ async fn await_required(sources: Vec<Arc<Source>>) -> Result<()> {
     try_join_all(checks).await.map(drop)
 }
 
-fn reload(path: &Path, gateway: &Gateway, started_with: &Server, tls: Option<&Tls>) {
-    let (config, report) = Config::load(path, Purpose::Serve);
-    let Some(config) = config else {
-        let errors: Vec<_> = report
-            .lines()
-            .filter(|(is_error, _)| *is_error)
-            .map(|(_, line)| line)
-            .collect();
-        return tracing::error!(reason = errors.join(" | "), "reload failed");
-    };
-    report.log();
+impl Control {
+    /// Why it should get no new traffic, if it should not.
+    pub fn unreadiness(&self) -> Option<String> {
+        if !self.is_serving.load(Relaxed) {
+            return Some(
+                if self.workers.is_draining() {
+                    "draining"
+                } else {
+                    "starting"
+                }
+                .into(),
+            );
+        }
+        let snapshot = self.gateway.snapshot();
+        let down = snapshot
+            .catalog
+            .sources()
+            .iter()
+            .find(|source| source.config.required && !source.is_up())?;
+        Some(format!("the required upstream \"{}\" is down", down.name()))
+    }
 
-    let new = &config.server;
-    for (key, is_changed) in [
-        ("server.listen", new.listen != started_with.listen),
-        ("server.threads", new.threads != started_with.threads),
-        (
-            "server.tls",
-            new.tls.is_some() != started_with.tls.is_some(),
-        ),
-        (
-            "server.tls.client_ca_file",
-            new.client_verifier.is_some() && started_with.client_verifier.is_none(),
-        ),
-    ] {
-        if is_changed {
+    pub fn reload(&self) -> Reload {
+        if let Ok(now) = NotifyState::monotonic_usec_now() {
+            let _ = sd_notify::notify(&[NotifyState::Reloading, now]);
+        }
+        let reload = self.read_again();
+        self.reloads[usize::from(!reload.errors.is_empty())].fetch_add(1, Relaxed);
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        reload
+    }
+
+    fn read_again(&self) -> Reload {
+        let (config, report) = Config::load(&self.path, Purpose::Serve);
+        let Some(config) = config else {
+            // A rotation of the logs must not hang on the file's being valid.
+            self.gateway
+                .snapshot()
+                .journals()
+                .for_each(|(_, journal)| journal.reopen());
+            tracing::error!(reason = report.errors().join(" | "), "reload failed");
+            return Reload {
+                errors: report.errors(),
+                ..Reload::default()
+            };
+        };
+        report.log();
+        let mut warnings: Vec<_> = report.lines().map(|(_, line)| line).collect();
+        for key in self.fixed.changes(&Fixed::of(&config)) {
             tracing::warn!(key, "restart needed");
+            warnings.push(format!("{key} has changed, which needs a restart"));
+        }
+        self.tls.iter().for_each(|tls| tls.reload(&config.server));
+        self.workers.load.set_limits(&config.server);
+        let (upstreams, callers) = (config.upstreams.len(), config.auth.callers.len());
+        self.gateway.reload(config);
+        tracing::info!(upstreams, callers, "reloaded");
+        Reload {
+            errors: Vec::new(),
+            warnings,
+            upstreams,
+            callers,
         }
     }
-    tls.into_iter().for_each(|tls| tls.reload(new));
-    let (upstreams, callers) = (config.upstreams.len(), config.auth.callers.len());
-    gateway.reload(config);
-    tracing::info!(upstreams, callers, "reloaded");
+
+    fn set_ready(&self) {
+        self.is_serving.store(true, Relaxed);
+        let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
+    }
+
+    async fn drain(&self) {
+        let (workers, since) = (&self.workers, Instant::now());
+        self.is_serving.store(false, Relaxed);
+        self.heirloom.clear();
+        workers.drain();
+        self.gateway.drain();
+        tracing::info!(connections = workers.load.sum(Gauge::Busy), "draining");
+        // In an upgrade calls run to their own deadlines, and a client that keeps a connection open
+        // gets a moment to use it once more, and so to be told to close it.
+        let (patience, grace) = match self.retired.is_cancelled() {
+            true => (Duration::MAX, IDLE_GRACE),
+            false => (self.gateway.snapshot().server.drain, Duration::ZERO),
+        };
+        let _ = timeout(patience, async {
+            // The first pause lets the listeners close, and requests that just came in be counted.
+            sleep(DRAIN_POLL).await;
+            while workers.load.sum(Gauge::Busy) > 0
+                || (workers.load.sum(Gauge::Connections) > 0 && since.elapsed() < grace)
+            {
+                sleep(DRAIN_POLL).await;
+            }
+        })
+        .await;
+        workers.close();
+        self.gateway.close().await;
+    }
 }
 
-async fn drain(gateway: &Gateway, workers: &Workers) {
-    workers.drain();
-    gateway.drain();
-    tracing::info!(connections = workers.busy(), "draining");
-    let snapshot = gateway.snapshot();
-    let _ = timeout(snapshot.server.drain, async {
-        // The first pause lets the listeners close, and requests that just came in be counted.
-        sleep(DRAIN_POLL).await;
-        while workers.busy() > 0 {
-            sleep(DRAIN_POLL).await;
+impl Fixed {
+    fn of(config: &Config) -> Self {
+        Self {
+            server: config.server.clone(),
+            admin: config.admin.as_ref().map(|admin| admin.listen.clone()),
+            store: config.store.clone(),
         }
-    })
-    .await;
-    workers.close();
-    gateway.close().await;
+    }
+
+    fn changes(&self, new: &Self) -> impl Iterator<Item = &'static str> {
+        let (old_server, server) = (&self.server, &new.server);
+        let keys = [
+            ("server.listen", server.listen != old_server.listen),
+            ("server.threads", server.threads != old_server.threads),
+            (
+                "server.tls",
+                server.tls.is_some() != old_server.tls.is_some(),
+            ),
+            (
+                "server.tls.client_ca_file",
+                server.client_verifier.is_some() && old_server.client_verifier.is_none(),
+            ),
+            ("admin.listen", new.admin != self.admin),
+            ("store", new.store != self.store),
+        ];
+        keys.into_iter()
+            .filter_map(|(key, is_changed)| is_changed.then_some(key))
+    }
 }
 
 pub(super) struct Stop([Signal; 2]);
 
 impl Stop {
-    pub fn new() -> std::io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         Ok(Self([
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
@@ -162,3 +328,4 @@ impl Stop {
 }
 
 const DRAIN_POLL: Duration = Duration::from_millis(10);
+const IDLE_GRACE: Duration = Duration::from_secs(5);

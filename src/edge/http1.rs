@@ -83,6 +83,15 @@ impl<'a> Connection<'a> {
         }
     }
 
+    /// For a connection that there is no room for. Saying so takes a moment, and only so many get it.
+    pub async fn turn_away(mut self) {
+        static PLACES: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(1024);
+        if let Ok(_place) = PLACES.try_acquire() {
+            self.refuse(Refusal::overloaded());
+            self.close().await;
+        }
+    }
+
     /// For a request whose end is unknown.
     #[cold]
     fn refuse(&mut self, refusal: Refusal) {
@@ -116,7 +125,10 @@ impl<'a> Connection<'a> {
             if let Some((message, size)) = parse(&input, &mut head)? {
                 socket.input.advance(size);
                 self.message = message;
-                self.worker.gateway.serve(&head, arrival, self, alarm).await;
+                match self.worker.admit() {
+                    Some(_call) => self.worker.gateway.serve(&head, arrival, self, alarm).await,
+                    None => Box::pin(super::load::shed(self)).await,
+                }
                 break;
             }
             drop(head);

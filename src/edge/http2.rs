@@ -120,10 +120,15 @@ async fn serve_stream(
         is_ending: false,
         wants_no_body: head.verb == Verb::Head,
     };
-    worker
-        .gateway
-        .serve(&head, &arrival, &mut stream, &mut Alarm::default())
-        .await;
+    match worker.admit() {
+        Some(_call) => {
+            worker
+                .gateway
+                .serve(&head, &arrival, &mut stream, &mut Alarm::default())
+                .await
+        }
+        None => Box::pin(super::load::shed(&mut stream)).await,
+    }
 }
 
 struct Stream {

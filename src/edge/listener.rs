@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use crate::auth::Exposure;
 use crate::config::Listen;
@@ -16,12 +16,27 @@ use crate::config::Listen;
 pub struct Listener {
     /// With the port that was picked, if the config left that open.
     pub address: Listen,
-    /// One for each worker.
+    /// One for each worker, or more if a predecessor had more.
     pub sockets: Vec<OwnedFd>,
 }
 
 impl Listener {
-    pub fn bind(address: &Listen, workers: usize) -> io::Result<Self> {
+    /// Goes on with the `inherited` sockets, if there are any.
+    pub fn open(address: &Listen, workers: usize, mut inherited: Vec<OwnedFd>) -> io::Result<Self> {
+        let Some(first) = inherited.first() else {
+            return Self::bind(address, workers);
+        };
+        let bound = SockRef::from(first).local_addr()?.as_socket();
+        for index in 0..workers.saturating_sub(inherited.len()) {
+            inherited.push(inherited[index].try_clone()?);
+        }
+        Ok(Self {
+            address: bound.map_or(address.clone(), Listen::Tcp),
+            sockets: inherited,
+        })
+    }
+
+    fn bind(address: &Listen, workers: usize) -> io::Result<Self> {
         let (address, sockets) = match address {
             Listen::Tcp(address) => {
                 let (address, sockets) = bind_tcp(*address, workers)?;

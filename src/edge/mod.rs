@@ -4,8 +4,14 @@ mod control;
 mod http1;
 mod http2;
 mod listener;
+mod load;
+mod remote;
 pub mod stdio;
 mod tls;
+mod upgrade;
 mod worker;
 
-pub use self::control::serve;
+pub use self::control::{Control, Reload, serve};
+pub use self::listener::Listener;
+pub use self::load::Gauge;
+pub use self::remote::reload;

@@ -59,6 +59,7 @@ pub async fn serve(
     }
     drop(duplex);
     gateway.close().await;
+    gateway.flush(0).await;
     Ok(())
 }
 

@@ -4,9 +4,9 @@
 //! upstream connections that they use never leave the thread whose reactor owns them.
 
 use std::os::fd::IntoRawFd;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::{io, thread};
 
 use async_trait::async_trait;
@@ -19,9 +19,11 @@ use pingora_core::server::{
     Fds, ListenFds, RunArgs, Server, ShutdownSignal, ShutdownSignalWatch, ShutdownWatch,
 };
 use pingora_core::services::{Service, listening};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::listener::Listener;
+use super::load::{Claim, Gauge, Load};
 use super::tls::Tls;
 use super::{http1, http2};
 use crate::auth::{Arrival, Certificate, Exposure};
@@ -32,6 +34,7 @@ use crate::net::Alarm;
 pub struct Workers {
     all: Vec<Arc<Worker>>,
     stop: watch::Sender<bool>,
+    pub load: Arc<Load>,
 }
 
 impl Workers {
@@ -49,20 +52,26 @@ impl Workers {
         let mut server = Server::new_with_opt_and_conf(None, conf);
         let (stop, stopped) = watch::channel(false);
         let mut all = Vec::new();
+        let load = Load::new(count, &gateway.snapshot().server);
         for index in 0..count {
             let worker = Arc::new(Worker {
                 gateway: gateway.clone(),
-                busy: AtomicUsize::new(0),
+                load: load.clone(),
+                index,
                 is_draining: AtomicBool::new(false),
                 is_closed: AtomicBool::new(false),
+                runtime: OnceLock::new(),
             });
             let mut thread = Thread {
                 name: format!("worker-{index}"),
                 services: Vec::new(),
                 stopped: stopped.clone(),
+                worker: worker.clone(),
             };
             for listener in &mut *listeners {
-                thread.services.push(service(&worker, listener, tls)?);
+                for _ in 0..listener.sockets.len().div_ceil(count - index) {
+                    thread.services.push(service(&worker, listener, tls)?);
+                }
             }
             server.add_service(thread);
             all.push(worker);
@@ -73,7 +82,7 @@ impl Workers {
             });
         };
         thread::Builder::new().name("pingora".into()).spawn(run)?;
-        Ok(Self { all, stop })
+        Ok(Self { all, stop, load })
     }
 
     /// Closes the listeners, and each connection after its current calls.
@@ -91,29 +100,38 @@ impl Workers {
             .for_each(|worker| worker.is_closed.store(true, Relaxed));
     }
 
-    /// How many connections have a request in flight.
-    pub fn busy(&self) -> usize {
+    pub fn is_draining(&self) -> bool {
+        *self.stop.borrow()
+    }
+
+    pub fn tasks(&self) -> usize {
         self.all
             .iter()
-            .map(|worker| worker.busy.load(Relaxed))
+            .filter_map(|worker| worker.runtime.get())
+            .map(|runtime| runtime.metrics().num_alive_tasks())
             .sum()
     }
 }
 
-/// Aligned, so that no two workers' counters share a cache line.
-#[repr(align(128))]
 pub struct Worker {
     pub gateway: Arc<Gateway>,
-    busy: AtomicUsize,
+    load: Arc<Load>,
+    index: usize,
     is_draining: AtomicBool,
     is_closed: AtomicBool,
+    runtime: OnceLock<Handle>,
 }
 
 impl Worker {
     /// Holds up a drain.
-    pub fn busy(&self) -> Busy<'_> {
-        self.busy.fetch_add(1, Relaxed);
-        Busy(&self.busy)
+    pub fn busy(&self) -> Claim<'_> {
+        self.load.count(self.index, Gauge::Busy)
+    }
+
+    /// `None` if weir has as many requests in flight as it may.
+    #[inline]
+    pub fn admit(&self) -> Option<Claim<'_>> {
+        self.load.admit(self.index, Gauge::Calls)
     }
 
     pub fn is_closed(&self) -> bool {
@@ -122,14 +140,6 @@ impl Worker {
 
     pub fn is_draining(&self) -> bool {
         self.is_draining.load(Relaxed)
-    }
-}
-
-pub struct Busy<'a>(&'a AtomicUsize);
-
-impl Drop for Busy<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }
 
@@ -181,11 +191,13 @@ struct Thread {
     name: String,
     services: Vec<(listening::Service<App>, ListenFds)>,
     stopped: ShutdownWatch,
+    worker: Arc<Worker>,
 }
 
 #[async_trait]
 impl Service for Thread {
     async fn start_service(&mut self, _: Option<ListenFds>, _: ShutdownWatch, tasks: usize) {
+        self.worker.runtime.get_or_init(Handle::current);
         let running = self.services.drain(..).map(|(mut service, sockets)| {
             let stopped = self.stopped.clone();
             async move { service.start_service(Some(sockets), stopped, tasks).await }
@@ -222,6 +234,13 @@ impl ServerApp for App {
 
 impl App {
     async fn serve(self: Arc<Self>, stream: Stream, stopped: ShutdownWatch) {
+        let Some(_open) = self
+            .worker
+            .load
+            .admit(self.worker.index, Gauge::Connections)
+        else {
+            return Box::pin(http1::Connection::new(stream, &self.worker).turn_away()).await;
+        };
         let mut alarm = Alarm::default();
         let chain = stream.get_ssl().and_then(|tls| tls.peer_cert_chain_der());
         let arrival = Arrival {

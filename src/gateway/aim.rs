@@ -3,6 +3,7 @@
 use http::StatusCode;
 use serde_json::json;
 
+use super::account::Outcome;
 use super::refusal::{Refusal, excerpt};
 use super::{Request, login, task};
 use crate::catalog::{Miss, Target};
@@ -18,6 +19,8 @@ pub struct Aim<'a> {
     pub subject: Option<&'a str>,
     /// Where the task that it names is running.
     pub home: Option<task::Home>,
+    /// The tool that began that task.
+    pub tool: Option<Box<str>>,
 }
 
 #[inline]
@@ -35,6 +38,7 @@ pub async fn find<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
         target: route(request, kind, subject).await?,
         subject,
         home: None,
+        tool: None,
     })
 }
 
@@ -58,7 +62,7 @@ pub async fn route<'a>(
     }
 }
 
-fn referent<'a>(request: &Request<'a>) -> Result<(Kind, Option<&'a str>), Refusal> {
+pub fn referent<'a>(request: &Request<'a>) -> Result<(Kind, Option<&'a str>), Refusal> {
     let [kind, name, uri] = request.envelope.referent()?;
     match kind.and_then(json::string).as_deref() {
         Some("ref/prompt") => Ok((Kind::Prompt, name)),
@@ -77,7 +81,9 @@ async fn whole_upstream<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
     );
     let name = name.unwrap_or_default();
     let source = match request.method {
-        Method::ListTasks => peer.only.filter(|source| task::may_list(source)),
+        Method::ListTasks => peer
+            .only
+            .filter(|source| task::may_list(source) && peer.catalog.policy().is_none()),
         _ => peer.open_upstream(),
     };
     let source = source.ok_or_else(|| Refusal::unknown_method(&name, peer.era))?;
@@ -89,6 +95,7 @@ async fn whole_upstream<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
         target: Target::unlisted(source.clone(), name),
         subject: None,
         home: None,
+        tool: None,
     })
 }
 
@@ -102,12 +109,22 @@ fn missing_subject(kind: Kind) -> Refusal {
 #[cold]
 fn refuse(request: &Request<'_>, miss: Miss, kind: Kind, name: &str) -> Refusal {
     let name = excerpt(name);
-    match (miss, kind) {
-        (Miss::Down(source), _) => login::explain(request, &source.outage(), &source, name),
-        (Miss::Unknown, Kind::Tool) => login::confirm(request, name)
-            .unwrap_or_else(|| Refusal::bad_params(format!("Unknown tool: {name}"))),
-        (Miss::Unknown, Kind::Prompt) => Refusal::bad_params(format!("Unknown prompt: {name}")),
-        (Miss::Unknown, Kind::Resource | Kind::Template) => {
+    match miss {
+        Miss::Down(source) => login::explain(request, &source.outage(), &source, name),
+        Miss::Unknown if kind == Kind::Tool => {
+            login::confirm(request, name).unwrap_or_else(|| unknown(request, kind, name))
+        }
+        Miss::Unknown => unknown(request, kind, name),
+    }
+}
+
+#[cold]
+pub fn unknown(request: &Request<'_>, kind: Kind, name: &str) -> Refusal {
+    let name = excerpt(name);
+    let refusal = match kind {
+        Kind::Tool => Refusal::bad_params(format!("Unknown tool: {name}")),
+        Kind::Prompt => Refusal::bad_params(format!("Unknown prompt: {name}")),
+        Kind::Resource | Kind::Template => {
             let code = match (request.peer.era, kind) {
                 (Era::Legacy, Kind::Resource) => code::RESOURCE_NOT_FOUND,
                 _ => code::INVALID_PARAMS,
@@ -115,7 +132,8 @@ fn refuse(request: &Request<'_>, miss: Miss, kind: Kind, name: &str) -> Refusal 
             Refusal::new(StatusCode::OK, code, "Resource not found")
                 .with_data(json!({ "uri": name }))
         }
-    }
+    };
+    refusal.with_outcome(Outcome::NOT_FOUND)
 }
 
 /// A URI may be matched against every template and pattern.

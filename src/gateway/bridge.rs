@@ -55,6 +55,7 @@ pub fn rules(request: &Request<'_>, target: &Target<'_>, flight: &Flight<'_>) ->
             _ => Bridge::None,
         },
         watches_input: flight.watch.is_some(),
+        reads_outcome: request.snapshot.observers.is_some(),
         old_revision: (peer.session.map(|session| session.revision))
             .filter(|revision| *revision < Revision::V2025_06_18),
         task_ids: None,
@@ -82,7 +83,10 @@ pub fn body<'a>(request: &Request<'a>, aim: &'a Aim<'a>, flight: &'a Flight<'_>)
             edits.replace(meta, without_modern_keys(meta, token));
         }
         (Era::Legacy, Era::Modern) => {
-            let own = reply::own_meta(flight.call.party.declared, flight.logs.level());
+            let own = reply::own_meta(
+                flight.call.party.declared.and(flight.grants()),
+                flight.logs.level(),
+            );
             let kept = without_modern_keys(envelope.meta.unwrap_or_default(), token);
             let comma = if kept == "{}" { "" } else { "," };
             set_meta(&mut edits, request, ["{", &own, comma, &kept[1..]].concat());
@@ -91,7 +95,7 @@ pub fn body<'a>(request: &Request<'a>, aim: &'a Aim<'a>, flight: &'a Flight<'_>)
             if let Some((own, minted)) = envelope.progress_token.zip(token) {
                 edits.replace(own, minted);
             }
-            let withheld = withheld(request, flight.source.config.grants);
+            let withheld = withheld(request, flight.grants());
             if let (Era::Modern, Some(declared)) = (era, envelope.capabilities)
                 && withheld != Capabilities::NONE
             {
@@ -112,7 +116,7 @@ pub fn mirrors<'a>(request: &Request<'a>) -> Option<&'a Head<'a>> {
     request
         .entry
         .head()
-        .filter(|_| request.peer.era == Era::Modern)
+        .filter(|_| request.peer.era == Era::Modern && !request.is_unwrapped)
 }
 
 /// What goes upstream in headers: mirrors, to a modern one, and what the config forwards.

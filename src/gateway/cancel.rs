@@ -38,13 +38,16 @@ impl Cancellations {
         }
     }
 
-    /// Cancels every call of the session with that id: a careless client may have several.
-    pub fn cancel(&self, session: u128, id: &str) {
+    /// Cancels every call of the session with that id: a careless client may have several. Returns
+    /// whether there was one.
+    pub fn cancel(&self, session: u128, id: &str) -> bool {
         let (shard, key) = self.locate(session, id);
-        for signal in shard.lock().get(&key).into_iter().flatten() {
+        let calls = shard.lock();
+        for signal in calls.get(&key).into_iter().flatten() {
             signal.is_set.store(true, Release);
             signal.waker.wake();
         }
+        calls.contains_key(&key)
     }
 
     fn locate(&self, session: u128, id: &str) -> (&Arc<Shard>, Key) {

@@ -12,13 +12,17 @@ use http::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
+use super::account::Account;
 use super::cancel::Cancellation;
 use super::downstream::{Downstream, Part, Response};
 use super::head::{Accept, Headers};
 use super::public;
+use super::sequel::Rewrite;
+use super::snapshot::Snapshot;
 use crate::config::Server;
 use crate::net::Alarm;
 use crate::wire::answer::Format;
+use crate::wire::redact::Redactor;
 use crate::wire::rope::Rope;
 use crate::wire::sse;
 
@@ -32,6 +36,9 @@ pub struct Client<'a, D> {
     pub origin: Option<&'a [u8]>,
     /// How often weir has dispatched the request again.
     pub retries: u8,
+    pub rewrite: Option<Box<Rewrite>>,
+    pub account: Account,
+    pub redactor: Option<Box<Redactor>>,
     orphan: Option<SemaphorePermit<'static>>,
     state: State,
     accept: Accept,
@@ -79,6 +86,9 @@ impl<'a, D: Downstream> Client<'a, D> {
             may_leave: false,
             origin: None,
             retries: 0,
+            rewrite: None,
+            account: Account::new(fastrand::u64(..)),
+            redactor: None,
             orphan: None,
             state: State::Silent,
             accept,
@@ -95,6 +105,13 @@ impl<'a, D: Downstream> Client<'a, D> {
             spoke_at: None,
             expires_at: None,
         }
+    }
+
+    /// Before each dispatch.
+    #[inline]
+    pub fn open(&mut self, snapshot: &Snapshot) {
+        self.account.open(snapshot);
+        self.redactor = snapshot.redactor().map(Box::new);
     }
 
     pub fn begin_call(&mut self, now: Instant, expires_at: Instant) {
@@ -157,9 +174,23 @@ impl<'a, D: Downstream> Client<'a, D> {
 
     /// Sends a whole response, in place of any message that has been sent in part.
     pub fn respond(&mut self, status: StatusCode, message: Rope) {
+        let message = self.redact(message);
         self.respond_with(status, Headers::new(), message);
     }
 
+    /// For a whole message.
+    #[inline]
+    pub fn redact(&mut self, message: Rope) -> Rope {
+        match &mut self.redactor {
+            Some(redactor) => {
+                redactor.reset();
+                redactor.feed(message)
+            }
+            None => message,
+        }
+    }
+
+    /// Like [`Client::respond`], for a message that is weir's own or has been redacted.
     pub fn respond_with(&mut self, status: StatusCode, headers: Headers, message: Rope) {
         match self.state {
             State::Silent if self.accept.json() || status != StatusCode::OK => {
@@ -179,17 +210,33 @@ impl<'a, D: Downstream> Client<'a, D> {
             State::InEvent => self.abort_event(),
             State::BetweenEvents | State::Answered | State::Left => {}
         }
-        self.send(message, Part::ResponseEnd);
+        self.emit(message, Part::ResponseEnd);
     }
 
     /// Commits to a JSON body, which [`Client::send`] then fills.
     pub fn start_json(&mut self, length: Option<u64>) {
-        self.start(StatusCode::OK, Some(Format::Json), length, Headers::new());
+        self.start(
+            StatusCode::OK,
+            Some(Format::Json),
+            length.filter(|_| self.redactor.is_none()),
+            Headers::new(),
+        );
         self.state = State::InJson;
     }
 
     /// Queues the next part of a message. Unless a JSON body has been started, it goes in an event.
-    pub fn send(&mut self, json: Rope, part: Part) {
+    pub fn send(&mut self, mut json: Rope, part: Part) {
+        if let Some(redactor) = &mut self.redactor {
+            json = redactor.feed(json);
+            if part != Part::More {
+                redactor.reset();
+            }
+        }
+        self.emit(json, part);
+    }
+
+    fn emit(&mut self, json: Rope, part: Part) {
+        self.account.sent += json.len() as u64;
         match self.state {
             State::Answered | State::Left => return,
             State::InJson => self.io.write(json, part == Part::ResponseEnd),
@@ -209,6 +256,9 @@ impl<'a, D: Downstream> Client<'a, D> {
 
     /// Takes back an event that has been sent in part.
     pub fn abort_event(&mut self) {
+        self.redactor
+            .iter_mut()
+            .for_each(|redactor| redactor.reset());
         if self.state == State::InEvent {
             self.io.abort_event();
             self.state = State::BetweenEvents;

@@ -7,12 +7,15 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Request;
+use super::account::Outcome;
 use super::aim::Aim;
 use super::client::{Client, Interrupt};
 use super::downstream::Downstream;
+use super::gate::{Terms, Witness};
 use super::input::{Door, Watch};
 use super::refusal::{CallLabel, Refusal};
 use crate::catalog::Source;
+use crate::limits::budget::Share;
 use crate::upstream::Call;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::{Failure, Kind};
@@ -33,6 +36,7 @@ pub struct Flight<'a> {
     pub door: Option<Arc<Door>>,
     /// For a modern server whose `input_required` cannot just be passed on.
     pub watch: Option<Box<Watch>>,
+    pub terms: Option<Box<Terms>>,
 }
 
 pub enum Stop {
@@ -42,13 +46,13 @@ pub enum Stop {
 
 impl<'a> Flight<'a> {
     pub fn new(
-        source: &'a Arc<Source>,
+        (source, share): (&'a Arc<Source>, &'a Arc<Share>),
         request: &Request<'_>,
         aim: &Aim<'_>,
         logs: Logs,
         started: Instant,
     ) -> Self {
-        let mut call = Call::new(&source.upstream, request.peer.party(source));
+        let mut call = Call::new(&source.upstream, request.peer.party(source), share);
         if let Some(home) = aim.home {
             (call.replica, call.party.declared) = (Some(home.replica), home.declared);
         }
@@ -66,6 +70,25 @@ impl<'a> Flight<'a> {
             label: CallLabel::new(request, aim.target.original()),
             door: None,
             watch: None,
+            terms: None,
+        }
+    }
+
+    /// What the upstream may ask of the client.
+    pub fn grants(&self) -> Capabilities {
+        self.terms
+            .as_ref()
+            .map_or(self.source.config.grants, |terms| terms.grants)
+    }
+
+    pub fn witness(&self) -> Option<&Witness> {
+        self.terms.as_ref()?.witness.as_ref()
+    }
+
+    pub fn max_response(&self) -> u64 {
+        match &self.terms {
+            Some(terms) if terms.file.is_some() => self.source.config.max_skill_response,
+            _ => self.source.config.max_response,
         }
     }
 
@@ -78,6 +101,8 @@ impl<'a> Flight<'a> {
     /// Tells the upstream, its breaker, the log and the client.
     #[cold]
     pub fn abandon<D: Downstream>(&mut self, stop: Stop, client: &mut Client<'_, D>) {
+        (client.account.outcome, client.account.stats) =
+            (Outcome::LEFT, Some(self.source.stats.clone()));
         let failure = match stop {
             Stop::Failed(failure) => failure,
             Stop::Interrupted(Interrupt::Deadline) => self.timeout(),

@@ -6,6 +6,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::gate::Passage;
+use super::own::Own;
+use crate::config::Decision;
+
 use super::aim::{self, Aim};
 use super::client::Client;
 use super::downstream::Downstream;
@@ -27,6 +31,8 @@ use crate::wire::revision::Era;
 /// Where a call's state goes. It outlives the request and the snapshot, and is never moved.
 pub struct Slots<'a, 'b> {
     pub source: &'a mut Option<Arc<Source>>,
+    /// The caller's part of the upstream's share of the budget, where callers have weights.
+    pub share: &'a mut Option<Arc<Share>>,
     pub flight: &'b mut Option<Flight<'a>>,
 }
 
@@ -43,6 +49,11 @@ pub async fn start<D: Downstream>(
         && let Some(wait) = login::Wait::resume(request, state)
     {
         return Ok(Sequel::Login(wait).into());
+    }
+    if (request.snapshot.own.is_some() || request.snapshot.skills.is_some())
+        && let Some(next) = Box::pin(answer_here(request, client)).await
+    {
+        return next;
     }
     let aim = aim::find(request).await?;
     let mirrors = bridge::mirrors(request);
@@ -61,9 +72,43 @@ pub async fn start<D: Downstream>(
         return Ok(sequel.into());
     }
 
-    let source = slots.source.insert(aim.target.source.clone());
-    let now = Instant::now();
-    let flight = (slots.flight).insert(Flight::new(source, request, &aim, logs, now));
+    let mut terms = None;
+    if let (Some(gate), Some(trail)) = (&request.snapshot.gate, &mut client.account.trail) {
+        let approval = client
+            .rewrite
+            .as_ref()
+            .and_then(|rewrite| rewrite.approval.as_deref());
+        match Box::pin(gate.pass(request, &aim, trail, approval)).await? {
+            Passage::Open(given) => terms = given,
+            Passage::Stripped(body, id) => {
+                return Ok(Sequel::Rewritten {
+                    body,
+                    approval: Some(id),
+                    is_unwrapped: false,
+                }
+                .into());
+            }
+        }
+    }
+    if let Some(trail) = &mut client.account.trail {
+        if request.snapshot.gate.is_none() {
+            trail.aim(
+                aim.target.source.name(),
+                aim.target.original(),
+                aim.target.entry().is_some() && request.envelope.name.is_some(),
+            );
+        }
+        trail.is_forwarded = true;
+    }
+    let source = &*slots.source.insert(aim.target.source.clone());
+    *slots.share = (request.snapshot.fairness.as_ref())
+        .and_then(|fairness| fairness.share(peer.catalog, source, peer.caller));
+    let (now, share) = (
+        Instant::now(),
+        slots.share.as_ref().unwrap_or(source.upstream.share()),
+    );
+    let flight = (slots.flight).insert(Flight::new((source, share), request, &aim, logs, now));
+    (flight.terms, client.account.started) = (terms, Some(now));
     client.begin_call(now, flight.expires_at);
     if flight.source.upstream.credential().is_some() {
         request.gateway.leases.note(&flight.label, flight.source);
@@ -89,6 +134,33 @@ pub async fn start<D: Downstream>(
     }
 }
 
+/// `None` unless the request is for one of weir's own tools, or a file of the operator's skills.
+async fn answer_here<D: Downstream>(
+    request: &Request<'_>,
+    client: &mut Client<'_, D>,
+) -> Option<Result<Next, Refusal>> {
+    client.account.started = Some(Instant::now());
+    if request.method != Method::ReadResource {
+        return request
+            .snapshot
+            .own
+            .as_ref()
+            .filter(|_| Own::may_have(request))?
+            .answer(request, client)
+            .await;
+    }
+    let (uri, message) = request.snapshot.skills.as_ref()?.read(request)?;
+    if let (Some(trail), Ok(_)) = (&mut client.account.trail, &message) {
+        trail.aim(crate::wire::skill::OWN_ORIGIN, &uri, false);
+        trail.record.decision = Some(Decision::Allow.as_str());
+    }
+    Some(
+        message
+            .map(|message| client.respond(http::StatusCode::OK, message))
+            .map(|()| Next::Done),
+    )
+}
+
 async fn send<D: Downstream>(
     request: &Request<'_>,
     aim: &Aim<'_>,
@@ -110,9 +182,14 @@ async fn send<D: Downstream>(
             .await?;
         }
         // The room is not held: the call may be quiet for minutes.
-        if !upstream.share().has_room(MIN_WINDOW) {
+        if let Some(share) = flight
+            .call
+            .meter
+            .share()
+            .filter(|share| !share.has_room(MIN_WINDOW))
+        {
             let what = "has more unread answers than weir's response budget allows";
-            Box::pin(reserve(upstream.share(), MIN_WINDOW, wait, what)).await?;
+            Box::pin(reserve(share, MIN_WINDOW, wait, what)).await?;
         }
         flight.call.prepare(request.peer.era).await
     };
@@ -130,16 +207,26 @@ async fn send<D: Downstream>(
         headers: &headers.more,
         body: bridge::body(request, aim, flight),
         id: flight.rules.sent_id.clone(),
-        max_response: flight.source.config.max_response,
+        max_response: flight.max_response(),
         ..upstream::Request::default()
     };
     let reply = (client.watch(deadline, pin!(flight.call.send(&outgoing)))).await??;
+    if let (Some(redactor), Some(credential)) =
+        (&mut client.redactor, flight.source.upstream.credential())
+    {
+        let replacement = request
+            .snapshot
+            .redaction
+            .as_ref()
+            .and_then(|redaction| redaction.secret_replacement.as_ref());
+        redactor.extra = replacement.and_then(|replacement| credential.secrets(replacement));
+    }
     if task::is_involved(request) && era == request.peer.era {
         let home = aim.home.unwrap_or(task::Home {
             replica: flight.call.fingerprint(),
             declared: flight.call.party.declared,
         });
-        flight.rules.task_ids = Some(task::seal(request, flight.source, home));
+        flight.rules.task_ids = Some(task::seal(request, aim, home));
     }
     Ok(reply)
 }
@@ -152,6 +239,13 @@ fn brief<D: Downstream>(
     flight: &mut Flight<'_>,
     client: &mut Client<'_, D>,
 ) -> Result<(), Failure> {
+    let (grants, witness) = (flight.grants(), flight.witness().cloned());
+    let must_see = witness.is_some()
+        || client
+            .account
+            .trail
+            .as_ref()
+            .is_some_and(|trail| trail.approval.is_some());
     let (call, is_legacy) = (&mut flight.call, request.peer.era == Era::Legacy);
     if request.method == Method::ListTasks && (era == Era::Modern || !call.is_stateful()) {
         let what = "keeps no session, so its list of tasks would hold other callers' too";
@@ -160,12 +254,12 @@ fn brief<D: Downstream>(
     // A legacy client does not cancel by leaving. A modern server would take the loss of its
     // stream for that, and a session with a side stream must know whose call is running.
     client.may_leave = is_legacy && !D::IS_PIPE && (era == Era::Modern || call.is_overheard());
-    flight.watch = Watch::new(request, flight.source, era);
+    flight.watch = Watch::new(request, grants, era, must_see);
     call.level = flight.logs.level().filter(|_| era == Era::Legacy);
     if call.is_overheard()
         || (era == Era::Legacy && call.party.declared.has_any(Capabilities::INPUT))
     {
-        let door = Door::new(request, flight.source);
+        let door = Door::new(request, flight.source, grants, witness);
         call.set_recipient(door.clone());
         flight.door = Some(door);
     }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Request, task};
+use super::{Request, skills, task};
 use crate::catalog::Source;
+use crate::config::Mode;
 use crate::upstream::Greeting;
 use crate::wire::capabilities::{APPS, TASKS};
 use crate::wire::json;
 use crate::wire::method::Method;
 use crate::wire::revision::Era;
+use crate::wire::skill;
 
 /// The members `capabilities` and `instructions`, each after a comma.
 pub async fn members(request: &Request<'_>) -> String {
@@ -27,7 +29,11 @@ pub async fn members(request: &Request<'_>) -> String {
         };
         add_extensions(&mut capabilities, request, &greeting);
         if (peer.era, greeting.era) == (Era::Legacy, Era::Legacy) {
-            add_tasks(&mut capabilities, peer.only, &greeting);
+            add_tasks(
+                &mut capabilities,
+                peer.only.filter(|_| peer.catalog.policy().is_none()),
+                &greeting,
+            );
         }
         // Each stays the JSON text that it came as, without its quotes.
         if let Some(text) = greeting
@@ -37,9 +43,18 @@ pub async fn members(request: &Request<'_>) -> String {
         {
             match peer.only {
                 Some(_) => instructions = text.to_owned(),
+                // They would fill the prompt that search is there to keep short.
+                None if request
+                    .snapshot
+                    .own
+                    .as_ref()
+                    .is_some_and(|own| own.mode(peer.caller) != Mode::List) => {}
                 None => add_labelled(&mut instructions, source, text),
             }
         }
+    }
+    if skills::are_offered(request) {
+        capabilities["extensions"][skill::EXTENSION] = json!({});
     }
     match instructions.is_empty() {
         true => format!(r#","capabilities":{capabilities}"#),
@@ -55,6 +70,7 @@ fn add_extensions(all: &mut Value, request: &Request<'_>, greeting: &Greeting) {
             let name = json::string(name).unwrap_or_default();
             let is_routable = match &*name {
                 APPS => true,
+                skill::EXTENSION => false,
                 TASKS => (request.peer.era, greeting.era) == (Era::Modern, Era::Modern),
                 _ => is_open,
             };

@@ -10,8 +10,9 @@ use super::client::Client;
 use super::downstream::Downstream;
 use super::pipe::Origin;
 use super::refusal::Refusal;
-use super::{Next, Request, greeting, listen, login};
+use super::{Next, Request, greeting, listen, login, skills};
 use crate::auth::{self, ClientSession};
+use crate::config::Mode;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::envelope::Envelope;
 use crate::wire::json;
@@ -24,6 +25,7 @@ pub async fn answer<D: Downstream>(
     request: &Request<'_>,
     client: &mut Client<'_, D>,
 ) -> Result<Next, Refusal> {
+    client.account.started = Some(tokio::time::Instant::now());
     // A heartbeat would send the head of the response without the session's id.
     if request.method == Method::Initialize {
         return initialize(request, client).await.map(|()| Next::Done);
@@ -36,6 +38,14 @@ pub async fn answer<D: Downstream>(
         match request.method {
             Method::Discover => return Ok(discover(request).await),
             Method::List(kind) => return list(request, kind).await,
+            Method::ListSkills | Method::GetSkill if !skills::are_offered(request) => {
+                return Err(Refusal::unknown_method(
+                    request.method.name(),
+                    request.peer.era,
+                ));
+            }
+            Method::ListSkills => return Ok(Box::pin(skills::list(request)).await),
+            Method::GetSkill => return Box::pin(skills::get(request)).await,
             Method::SetLevel => Box::pin(listen::set_level(request)).await?,
             Method::Subscribe => Box::pin(listen::add_resource(request)).await?,
             Method::Unsubscribe => listen::remove_resource(request),
@@ -93,6 +103,7 @@ async fn initialize<D: Downstream>(
         ));
         out.push(members);
     });
+    let message = client.redact(message);
     client.respond_with(StatusCode::OK, header, message);
     Ok(())
 }
@@ -121,7 +132,16 @@ async fn list(request: &Request<'_>, kind: Kind) -> Result<Rope, Refusal> {
         ));
     }
     let peer = &request.peer;
-    let view = peer.catalog.view(kind, peer.viewer(), peer.era).await;
+    let own = request
+        .snapshot
+        .own
+        .as_ref()
+        .filter(|_| kind == Kind::Tool && peer.only.is_none());
+    let is_short = own.is_some_and(|own| own.mode(peer.caller) != Mode::List);
+    let view = peer
+        .catalog
+        .view(kind, peer.viewer(), peer.era, is_short)
+        .await;
     if let Some(source) = peer
         .only
         .filter(|source| !source.is_listed() && !view.missing.is_empty())
@@ -133,8 +153,11 @@ async fn list(request: &Request<'_>, kind: Kind) -> Result<Rope, Refusal> {
         out.push(format!(r#""{}":["#, kind.list_key()));
         out.append(&view.entries);
         let stand_ins = view.missing.iter().filter(|_| kind == Kind::Tool);
-        for (index, tool) in stand_ins
-            .filter_map(|source| login::tool(request, source))
+        let stand_ins = stand_ins.filter_map(|source| login::tool(request, source));
+        for (index, tool) in own
+            .into_iter()
+            .flat_map(|own| own.list(peer.caller))
+            .chain(stand_ins)
             .enumerate()
         {
             out.push(if index > 0 || !view.entries.is_empty() {
@@ -157,7 +180,7 @@ async fn list(request: &Request<'_>, kind: Kind) -> Result<Rope, Refusal> {
     }))
 }
 
-fn add_modern_members(out: &mut Rope, ttl: Duration, is_public: bool) {
+pub fn add_modern_members(out: &mut Rope, ttl: Duration, is_public: bool) {
     let (ttl, scope) = (
         ttl.as_millis(),
         if is_public { "public" } else { "private" },
@@ -167,7 +190,7 @@ fn add_modern_members(out: &mut Rope, ttl: Duration, is_public: bool) {
     ));
 }
 
-fn add_meta(out: &mut Rope, era: Era, missing: &[&str]) {
+pub fn add_meta(out: &mut Rope, era: Era, missing: &[&str]) {
     let server_info = (era == Era::Modern).then(|| format!(r#""{SERVER_INFO_KEY}":{IDENTITY}"#));
     let gap = (!missing.is_empty()).then(|| format!(r#""weir/unavailable":{}"#, json!(missing)));
     let members: Vec<_> = server_info.into_iter().chain(gap).collect();

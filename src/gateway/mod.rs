@@ -2,13 +2,14 @@
 //!
 //! ```text
 //! head → admission → body → envelope → peer ┬ local: handshakes and lists
-//!                                           └ forward: aim → bridge → upstream → relay
+//!                                           └ forward: aim → gate → bridge → upstream → relay
 //! ```
 //!
 //! Whatever is not one request and one answer is a [`Sequel`] to that path: see [`input`] for a
 //! server's questions, [`listen`] for lasting streams, and [`pipe`] for the transports that carry
 //! many calls in one stream.
 
+mod account;
 mod admission;
 mod aim;
 mod body;
@@ -16,26 +17,36 @@ mod bridge;
 mod cancel;
 mod client;
 mod downstream;
+mod fairness;
 mod flight;
 mod forward;
+mod gate;
 mod greeting;
 mod head;
+mod inner;
 mod input;
 mod lease;
 mod listen;
 mod local;
 mod login;
 mod notice;
+mod observers;
+mod own;
 mod peer;
 mod pipe;
 mod public;
 mod refusal;
 mod relay;
 mod sequel;
+mod siblings;
+mod skills;
 mod snapshot;
 mod task;
+mod trail;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -48,6 +59,7 @@ use self::client::Client;
 pub use self::downstream::{BodyError, Downstream, Gone, Response};
 use self::forward::Slots;
 pub use self::head::{Head, Verb, Whole};
+pub use self::inner::Answer;
 use self::peer::Peer;
 pub use self::pipe::{Duplex, Outlet};
 use self::pipe::{Origin, Pass};
@@ -57,6 +69,8 @@ pub use self::snapshot::Snapshot;
 use crate::auth::Arrival;
 use crate::config::Config;
 use crate::net::Alarm;
+use crate::store::Fleet;
+use crate::telemetry::Stats;
 use crate::upstream::Reply;
 use crate::wire::envelope::{self, Envelope};
 use crate::wire::method::Method;
@@ -70,13 +84,33 @@ pub struct Gateway {
     sessions: listen::Sessions,
     streams: pipe::sse::Streams,
     draining: CancellationToken,
+    /// Of the requests that have no upstream.
+    pub stats: Stats,
+    lasting_streams: AtomicUsize,
+    /// Tells it from the other replicas, if there are any.
+    replica: u32,
+    fleet: Option<Arc<Fleet>>,
+    visits: siblings::Visits,
+}
+
+pub struct Census {
+    pub streams: usize,
+    pub parked: usize,
 }
 
 impl Gateway {
     /// Starts discovery on the current runtime.
     pub fn new(config: Config) -> Arc<Self> {
-        Arc::new(Self {
-            snapshot: ArcSwap::from_pointee(Snapshot::new(config, None)),
+        if config.store.is_some() {
+            crate::upstream::spread_ids();
+        }
+        let snapshot = Snapshot::new(config, None);
+        let gateway = Arc::new(Self {
+            replica: fastrand::u32(..),
+            fleet: snapshot.catalog.context().vault.fleet.clone(),
+            visits: siblings::Visits::default(),
+            lasting_streams: AtomicUsize::new(0),
+            snapshot: ArcSwap::from_pointee(snapshot),
             cancellations: Cancellations::new(),
             answers: input::Answers::new(),
             leases: lease::Leases::default(),
@@ -84,7 +118,23 @@ impl Gateway {
             sessions: listen::Sessions::default(),
             streams: pipe::sse::Streams::default(),
             draining: CancellationToken::new(),
-        })
+            stats: Stats::default(),
+        });
+        if let Some(fleet) = gateway.fleet.clone() {
+            tokio::spawn(siblings::listen(
+                Arc::downgrade(&gateway),
+                fleet,
+                gateway.replica,
+            ));
+        }
+        gateway
+    }
+
+    pub fn census(&self) -> Census {
+        Census {
+            streams: self.lasting_streams.load(Relaxed),
+            parked: self.parked.count(),
+        }
     }
 
     /// Requests from now on see `config`. Those in flight keep what they have.
@@ -103,6 +153,13 @@ impl Gateway {
     pub async fn close(&self) {
         let sources = self.snapshot().catalog.all_sources();
         futures_util::future::join_all(sources.iter().map(|source| source.upstream.close())).await;
+    }
+
+    /// Writes out what waits to be recorded. `cut_off` connections are still in a request.
+    pub async fn flush(&self, cut_off: usize) {
+        if let Some(observers) = &self.snapshot().observers {
+            observers.flush(cut_off).await;
+        }
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -131,20 +188,31 @@ impl Gateway {
         let mut snapshot = self.snapshot();
         let mut client = Client::new(io, alarm, &snapshot.server, entry.accept());
         client.origin = entry.page(&snapshot);
+        if let Some(Origin::Inner { request_id, .. }) = entry.origin() {
+            client.account.id = *request_id;
+        }
         loop {
+            client.open(&snapshot);
             let sequel = {
-                let (mut source, mut flight) = (None, None);
+                let (mut source, mut share, mut flight) = (None, None, None);
                 let slots = Slots {
                     source: &mut source,
+                    share: &mut share,
                     flight: &mut flight,
                 };
                 // The request and the snapshot are let go before the answer streams.
                 let next = (self.dispatch(snapshot, entry, given.take(), &mut client, slots)).await;
                 match (next, &mut flight) {
                     (Ok(Next::Relay(reply)), Some(flight)) => {
-                        match relay::run(flight, reply, &mut client).await {
+                        let sequel = relay::run(flight, reply, &mut client).await;
+                        if let Some(approval) = client.account.close(&flight.source.stats) {
+                            Box::pin(approval.refund()).await;
+                        }
+                        match sequel {
                             Some(sequel) => sequel,
-                            None => return,
+                            None => {
+                                return client.finish(|besides| flight.call.blocked(besides)).await;
+                            }
                         }
                     }
                     (Ok(Next::Sequel(sequel)), _) => sequel,
@@ -152,13 +220,20 @@ impl Gateway {
                     (Err(refusal), _) => break refusal.send(&mut client),
                 }
             };
+            if let Some(approval) = client.account.discard() {
+                Box::pin(approval.refund()).await;
+            }
+            let is_retry = !matches!(*sequel, Sequel::Rewritten { .. });
             match Box::pin(sequel.run(self, entry, &mut client)).await {
                 Ok(Some(body)) => given = Some(Box::new(body)),
                 Ok(None) => break,
                 Err(refusal) => break refusal.send(&mut client),
             }
-            client.retries += 1;
+            client.retries += u8::from(is_retry);
             snapshot = self.snapshot();
+        }
+        if let Some(approval) = client.account.close(&self.stats) {
+            Box::pin(approval.refund()).await;
         }
         client.finish(|_| {}).await;
     }
@@ -194,6 +269,7 @@ impl Gateway {
         };
         if let Endpoint::Messages(stream) = admitted.endpoint {
             Box::pin(self.streams.post(
+                self,
                 stream,
                 Pass::new(&snapshot, entry, &Peer::legacy(&admitted), Origin::Sse),
                 body,
@@ -215,7 +291,11 @@ impl Gateway {
             return Ok(Next::Done);
         };
 
-        let (peer, method) = Peer::identify(entry, &envelope, method, &admitted)
+        let is_unwrapped = client
+            .rewrite
+            .as_ref()
+            .is_some_and(|rewrite| rewrite.is_unwrapped);
+        let (peer, method) = Peer::identify(entry, &envelope, method, &admitted, is_unwrapped)
             .map_err(|refusal| refusal.for_request(id))?;
         let request = Request {
             gateway: self,
@@ -227,7 +307,13 @@ impl Gateway {
             method,
             peer,
             is_retry: client.retries > 0,
+            is_unwrapped,
+            serial: client.account.id,
         };
+        (client.account.method, client.account.received) = (method.name(), body.len() as u64);
+        if let Some(trail) = &mut client.account.trail {
+            trail.begin(&request);
+        }
         match method.is_forwarded() {
             true => forward::start(&request, client, slots).await,
             false => Box::pin(local::answer(&request, client)).await,
@@ -249,6 +335,10 @@ struct Request<'a> {
     peer: Peer<'a>,
     /// weir is dispatching it again, and may have edited it.
     is_retry: bool,
+    /// It came inside a call of `weir_call`, which is what its headers mirror.
+    is_unwrapped: bool,
+    /// The request id of logs and records.
+    serial: u64,
 }
 
 /// What is left to do for a request.

@@ -1,19 +1,21 @@
 //! What a client sends that gets no answer: notifications, responses, and the end of its session.
 
 use bytes::Bytes;
+use std::sync::Arc;
 
 use super::admission::Admitted;
 use super::peer::Peer;
 use super::refusal::Refusal;
+use super::siblings::Message;
 use super::snapshot::Snapshot;
-use super::{Gateway, body};
+use super::{Gateway, body, listen};
 use crate::upstream::Scope;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::envelope::Envelope;
 use crate::wire::{json, reply};
 
 pub async fn take(
-    gateway: &Gateway,
+    gateway: &Arc<Gateway>,
     snapshot: &Snapshot,
     admitted: &Admitted<'_>,
     (body, envelope): (&Bytes, &Envelope<'_>),
@@ -22,14 +24,27 @@ pub async fn take(
     let Some(method) = envelope.method else {
         return gateway
             .answers
-            .take(&snapshot.sealer, peer.caller, (body, envelope))
+            .take(
+                gateway,
+                &snapshot.sealer,
+                &peer,
+                (body, envelope.id.unwrap_or("null")),
+            )
             .await;
     };
     let method = json::string(method).unwrap_or_default();
     match method.strip_prefix("notifications/") {
         Some("cancelled") => {
-            if let Some((session, id)) = peer.session.zip(envelope.param("requestId")) {
-                gateway.cancellations.cancel(session.nonce, id);
+            if let Some((session, id)) = peer.session.zip(
+                envelope
+                    .param("requestId")
+                    .filter(|id| id.len() <= body::FREE),
+            ) && !gateway.cancellations.cancel(session.nonce, id)
+            {
+                gateway.broadcast(|| Message::Cancel {
+                    session: session.nonce,
+                    id: id.to_owned(),
+                });
             }
         }
         Some("roots/list_changed") => {
@@ -63,12 +78,13 @@ fn is_foreign(name: &str) -> bool {
 }
 
 /// Frees what weir and its upstreams keep for the session. The id itself stays valid.
-pub fn end_session(gateway: &Gateway, admitted: &Admitted<'_>) -> Result<(), Refusal> {
+pub fn end_session(gateway: &Arc<Gateway>, admitted: &Admitted<'_>) -> Result<(), Refusal> {
     admitted.check_session()?;
     let peer = Peer::legacy(admitted);
     let session =
         (peer.session).ok_or_else(|| Refusal::invalid("DELETE needs an Mcp-Session-Id header"))?;
     gateway.sessions.end(session.nonce);
+    listen::tell(gateway, session.nonce, || listen::News::Ended);
     for source in peer.catalog.sources() {
         let party = peer.party(source);
         if matches!(party.scope, Scope::Client(_)) {

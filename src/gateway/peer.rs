@@ -37,6 +37,7 @@ impl<'a> Peer<'a> {
         envelope: &Envelope<'_>,
         method: &str,
         admitted: &'a Admitted<'a>,
+        is_unwrapped: bool,
     ) -> Result<(Self, Method), Refusal> {
         let name = json::string(method).unwrap_or_default();
         let era = envelope.version.map_or(Era::Legacy, |_| Era::Modern);
@@ -45,7 +46,12 @@ impl<'a> Peer<'a> {
             (Era::Modern, _) if entry.origin().is_some_and(Origin::is_legacy) => {
                 return Err(Refusal::unknown_method(&name, Era::Legacy));
             }
-            (Era::Modern, _) => check_modern(entry.head(), envelope, &name, method)?,
+            (Era::Modern, _) => check_modern(
+                entry.head().filter(|_| !is_unwrapped),
+                envelope,
+                &name,
+                method,
+            )?,
             (Era::Legacy, Entry::Http(head, _)) if method != Some(Method::Initialize) => {
                 check_legacy(head, admitted)?;
             }
@@ -102,7 +108,8 @@ impl<'a> Peer<'a> {
 
     /// The upstream in the path, if nothing there is hidden that an unknown method could reach.
     pub fn open_upstream(&self) -> Option<&'a Arc<Source>> {
-        self.only.filter(|source| source.is_open_to(self.caller))
+        self.only
+            .filter(|source| source.is_open_to(self.caller) && self.catalog.policy().is_none())
     }
 }
 

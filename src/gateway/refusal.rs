@@ -2,17 +2,20 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use compact_str::CompactString;
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
 use super::Request;
+use super::account::Outcome;
 use super::client::Client;
 use super::downstream::{Downstream, Response};
 use super::head::Headers;
 use crate::auth::{self, Caller};
-use crate::catalog::Source;
+use crate::catalog::{Source, Target};
+use crate::telemetry::{Incident, Stats, timestamp};
 use crate::wire::answer::Format;
 use crate::wire::failure::{Failure, Kind, Stage};
 use crate::wire::method::Method;
@@ -32,7 +35,12 @@ struct Inner {
     headers: Headers,
     /// The members of a result, to send in place of the error.
     result: Option<String>,
+    /// Send the error as a tool's, for a model to read, to a client of this era.
+    as_tool_error: Option<Era>,
     id: CompactString,
+    outcome: Outcome,
+    /// Those of the upstream that it is about.
+    stats: Option<Arc<Stats>>,
 }
 
 /// What the log says about a call that failed.
@@ -41,6 +49,7 @@ pub struct CallLabel {
     pub caller: Arc<Caller>,
     pub method: Method,
     pub item: CompactString,
+    request_id: u64,
     /// Enough of the client's session to tell it from the caller's others.
     session: u32,
 }
@@ -51,11 +60,26 @@ impl CallLabel {
             caller: request.peer.caller.clone(),
             method: request.method,
             item: excerpt(item).into(),
+            request_id: request.serial,
             session: request
                 .peer
                 .session
                 .map_or(0, |session| session.nonce as u32),
         }
+    }
+
+    /// Keeps a failure for the status page, and returns the request's id.
+    fn report(&self, source: &Source, kind: Kind, reason: String) -> String {
+        let request_id = format!("{:016x}", self.request_id);
+        source.stats.remember(Incident {
+            time: timestamp(SystemTime::now()),
+            request_id: request_id.clone(),
+            caller: self.caller.name.clone(),
+            item: self.item.to_string(),
+            kind: kind.as_str(),
+            reason,
+        });
+        request_id
     }
 
     /// Names this caller's use, in this session, of the upstream's credential.
@@ -77,6 +101,13 @@ impl Refusal {
             headers: Headers::new(),
             result: None,
             id: "null".into(),
+            as_tool_error: None,
+            stats: None,
+            outcome: if matches!(status.as_u16(), 401 | 403) {
+                Outcome::UNAUTHORIZED
+            } else {
+                Outcome::INVALID
+            },
         }))
     }
 
@@ -164,7 +195,7 @@ impl Refusal {
         advice: &str,
     ) -> Self {
         let (upstream, kind) = (source.name(), failure.kind.as_str());
-        let request_id = format!("{:016x}", fastrand::u64(..));
+        let request_id = label.report(source, failure.kind, failure.to_string());
         if let Some(suppressed) = source.may_log() {
             tracing::warn!(
                 request_id,
@@ -198,14 +229,112 @@ impl Refusal {
                 .max(1)
                 .into();
         }
-        Self::new(StatusCode::OK, failure.kind.code(), text).with_data(data)
+        Self::new(StatusCode::OK, failure.kind.code(), text)
+            .with_data(data)
+            .about(source, failure.kind, failure.retryable)
+    }
+
+    /// A request that weir's own rules or limits hold back. `text` has no full stop.
+    #[cold]
+    pub(super) fn governed(
+        request: &Request<'_>,
+        target: &Target<'_>,
+        kind: Kind,
+        text: String,
+    ) -> Self {
+        Self::governed_because(request, target, kind, text, None)
+    }
+
+    /// `cause` is for the log only.
+    #[cold]
+    pub(super) fn governed_because(
+        request: &Request<'_>,
+        target: &Target<'_>,
+        kind: Kind,
+        text: String,
+        cause: Option<&dyn std::error::Error>,
+    ) -> Self {
+        let (source, label) = (&target.source, CallLabel::new(request, target.original()));
+        // The text of the first may quote the keys of arguments.
+        let reason = match (kind, cause) {
+            (Kind::InvalidArguments, _) => "the arguments are not valid".to_owned(),
+            (_, Some(cause)) => cause.to_string(),
+            (_, None) => text.clone(),
+        };
+        let request_id = label.report(source, kind, reason.clone());
+        if let Some(suppressed) = source.may_log() {
+            let (caller, upstream, item, suppressed) = (
+                &label.caller.name,
+                source.name(),
+                label.item.as_str(),
+                (suppressed > 0).then_some(suppressed),
+            );
+            tracing::info!(
+                request_id,
+                caller,
+                upstream,
+                method = label.method.name(),
+                item,
+                kind = kind.as_str(),
+                reason,
+                suppressed,
+                "call refused"
+            );
+        }
+        let retryable = !matches!(
+            kind,
+            Kind::PolicyDenied | Kind::InvalidArguments | Kind::SkillStale
+        );
+        let data =
+            json!({ "kind": kind.as_str(), "upstream": source.name(), "retryable": retryable });
+        let mut refusal = Self::new(
+            StatusCode::OK,
+            kind.code(),
+            format!("{text}. (request {request_id})"),
+        )
+        .with_data(data)
+        .about(source, kind, true);
+        // A client that asked for a task would not take a tool's result.
+        let is_for_model = request.method == Method::CallTool
+            && request.envelope.task.is_none()
+            && matches!(
+                kind,
+                Kind::PolicyDenied | Kind::ApprovalRequired | Kind::InvalidArguments
+            );
+        refusal.0.as_tool_error = is_for_model.then_some(request.peer.era);
+        refusal
+    }
+
+    /// weir has no room for one more connection or request.
+    #[cold]
+    pub fn overloaded() -> Self {
+        let (kind, text) = (
+            Kind::Overloaded,
+            "weir has as much to do as its limits allow. The call did not run; try again in a second.",
+        );
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, kind.code(), text)
+            .with_data(json!({ "kind": kind.as_str(), "retryable": true, "retryAfterMs": 1000 }))
+            .with_header(http::header::RETRY_AFTER, "1")
+    }
+
+    fn about(mut self, source: &Source, kind: Kind, is_unspent: bool) -> Self {
+        self.0.stats = Some(source.stats.clone());
+        self.with_outcome(Outcome {
+            kind: kind.as_str(),
+            is_unspent,
+        })
+    }
+
+    pub(super) fn with_outcome(mut self, outcome: Outcome) -> Self {
+        self.0.outcome = outcome;
+        self
     }
 
     /// An answer that ends a request as an error would.
     pub(super) fn result(members: String) -> Self {
         let mut refusal = Self::new(StatusCode::OK, 0, "");
         refusal.0.result = Some(members);
-        refusal
+        refusal.with_outcome(Outcome::OK)
     }
 
     pub(super) fn with_code(mut self, code: i32) -> Self {
@@ -239,7 +368,8 @@ impl Refusal {
     }
 
     #[cold]
-    pub(super) fn send<D: Downstream>(self, client: &mut Client<'_, D>) {
+    pub(super) fn send<D: Downstream>(mut self, client: &mut Client<'_, D>) {
+        (client.account.outcome, client.account.stats) = (self.0.outcome, self.0.stats.take());
         let (response, message) = self.into_response();
         client.respond_with(response.status, response.headers, message);
     }
@@ -253,7 +383,21 @@ impl Refusal {
             headers,
             result,
             id,
+            as_tool_error,
+            ..
         } = *self.0;
+        let result = result.or(as_tool_error.map(|era| {
+            let (content, meta) = (
+                json!([{ "type": "text", "text": text }]),
+                json!({ "weir/error": data }),
+            );
+            let kind = if era == Era::Modern {
+                r#","resultType":"complete""#
+            } else {
+                ""
+            };
+            format!(r#""content":{content},"isError":true,"_meta":{meta}{kind}"#)
+        }));
         let message = match result {
             Some(members) => reply::result(&id, |out| out.push(members)),
             None => reply::error(&id, code, &text, data.as_ref()),

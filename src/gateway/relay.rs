@@ -7,32 +7,34 @@ use std::pin::pin;
 use http::StatusCode;
 use tokio::time::Instant;
 
+use super::account::Outcome;
 use super::client::{Client, Interrupt};
 use super::downstream::{Downstream, Part};
 use super::flight::{Flight, Stop};
+use super::gate::Terms;
+use super::head::Headers;
 use super::input;
+use super::refusal::Refusal;
 use super::sequel::Sequel;
 use crate::limits::budget::MIN_WINDOW;
 use crate::upstream::{Event, Reply};
 use crate::wire::answer::{Decoder, Format};
+use crate::wire::cap::Cap;
 use crate::wire::content;
 use crate::wire::failure::{self, Failure};
 use crate::wire::level::Logs;
 use crate::wire::reply::code;
 use crate::wire::revision::Era;
+use crate::wire::rope::Rope;
 use crate::wire::splice::{Kind, Summary};
 
-/// Returns once the client has its response, unless there is more to do for that.
+/// Returns once the response is queued, unless there is more to do for that.
 pub async fn run<D: Downstream>(
     flight: &mut Flight<'_>,
     reply: Reply,
     client: &mut Client<'_, D>,
 ) -> Option<Box<Sequel>> {
-    match Decoder::check_length(
-        reply.format,
-        reply.length,
-        flight.source.config.max_response,
-    ) {
+    match Decoder::check_length(reply.format, reply.length, flight.max_response()) {
         Err(failure) => flight.abandon(failure.into(), client),
         Ok(()) => {
             let mut relay = Relay::new(flight, reply);
@@ -50,7 +52,7 @@ pub async fn run<D: Downstream>(
             }
         }
     }
-    client.finish(|besides| flight.call.blocked(besides)).await;
+
     None
 }
 
@@ -67,7 +69,7 @@ struct Relay<'a, 'b> {
 impl<'a, 'b> Relay<'a, 'b> {
     fn new(flight: &'b mut Flight<'a>, reply: Reply) -> Self {
         Self {
-            decoder: Decoder::new(reply.format, flight.source.config.max_response),
+            decoder: Decoder::new(reply.format, flight.max_response()),
             flight,
             status: reply.status,
             length: reply.length.filter(|_| reply.format == Format::Json),
@@ -107,13 +109,10 @@ impl<'a, 'b> Relay<'a, 'b> {
         &mut self,
         client: &mut Client<'_, D>,
     ) -> Result<(), Stop> {
+        let size = self.length.unwrap_or(self.flight.max_response());
         let Flight {
-            call,
-            source,
-            expires_at,
-            ..
+            call, expires_at, ..
         } = &mut *self.flight;
-        let size = self.length.unwrap_or(source.config.max_response);
         let reserved = call.meter.reserve_whole(size as usize);
         Ok(client.watch(*expires_at, pin!(reserved)).await?)
     }
@@ -252,9 +251,20 @@ impl<'a, 'b> Relay<'a, 'b> {
     ) -> Option<Box<Sequel>> {
         let (flight, mut message) = (&mut *self.flight, self.decoder.take());
         flight.call.succeed();
+        client.account.outcome = Outcome::answered(response);
         if self.status >= 400 {
             // The tool's schema may have changed, or the server's era.
             flight.source.refresh();
+        }
+        if let Some(terms) = flight
+            .terms
+            .as_deref()
+            .filter(|terms| terms.needs_whole() && response.kind == Some(Kind::Result))
+        {
+            match enforce(terms, flight, message, client) {
+                Some(checked) => message = checked,
+                None => return None,
+            }
         }
         if response.asks_input || response.code == Some(code::URL_ELICITATION_REQUIRED) {
             return input::conclude(flight, response, message, client);
@@ -274,7 +284,15 @@ impl<'a, 'b> Relay<'a, 'b> {
             }
             _ => StatusCode::OK,
         };
-        client.respond(status, message);
+        match flight
+            .terms
+            .as_ref()
+            .is_some_and(|terms| terms.needs_whole())
+            && response.kind == Some(Kind::Result)
+        {
+            true => client.respond_with(status, Headers::new(), message),
+            false => client.respond(status, message),
+        }
         None
     }
 
@@ -283,6 +301,15 @@ impl<'a, 'b> Relay<'a, 'b> {
         match so_far.kind {
             None | Some(Kind::Request | Kind::Sequel | Kind::Updated) => true,
             Some(Kind::Log) => so_far.level.is_none() && matches!(self.flight.logs, Logs::From(_)),
+            Some(Kind::Result)
+                if self
+                    .flight
+                    .terms
+                    .as_ref()
+                    .is_some_and(|terms| terms.needs_whole()) =>
+            {
+                true
+            }
             Some(_) => so_far.asks_input || so_far.is_too_new,
         }
     }
@@ -297,6 +324,41 @@ impl<'a, 'b> Relay<'a, 'b> {
             _ => false,
         }
     }
+}
+
+/// Checks, redacts and cuts a whole result, in that order: a secret that was cut would not match.
+/// `None` if the client has been sent an error in its place.
+#[cold]
+fn enforce<D: Downstream>(
+    terms: &Terms,
+    flight: &Flight<'_>,
+    message: Rope,
+    client: &mut Client<'_, D>,
+) -> Option<Rope> {
+    let text = message.into_text();
+    if terms.file.as_ref().is_some_and(|file| !file.is_in(&text)) {
+        flight.source.doubt_skills();
+        let failure = Failure::new(
+            failure::Kind::SkillMismatch,
+            "sent a file that does not match its skill's manifest",
+        );
+        let refusal = Refusal::failed_with(
+            &failure,
+            flight.source,
+            &flight.label,
+            "Do not use the skill",
+        );
+        refusal.for_request(&flight.rules.client_id).send(client);
+        return None;
+    }
+    let text = client.redact(text.into()).into_text();
+    Some(
+        (terms.cap != Cap::NONE)
+            .then(|| terms.cap.apply(&text))
+            .flatten()
+            .unwrap_or(text)
+            .into(),
+    )
 }
 
 /// How much of the current message a relay keeps.

@@ -3,16 +3,27 @@ use std::time::Duration;
 
 use http::HeaderName;
 
+use super::fairness::Fairness;
+use super::gate::Gate;
+use super::observers::Observers;
+use super::own::Own;
+use super::skills::OwnSkills;
 use crate::auth::{Callers, Origins, Sealer};
-use crate::catalog::Catalog;
-use crate::config::{Config, Server};
+use crate::catalog::{Catalog, Features};
+use crate::config::{Admin, Config, Redaction, Server};
 use crate::limits::budget::{Budget, Share};
 use crate::store::Vault;
+use crate::telemetry::Journal;
 use crate::upstream::Context;
+use crate::wire::redact::Redactor;
 
 /// Everything that one version of the config file decides. A reload swaps it whole.
 pub struct Snapshot {
     pub server: Server,
+    pub admin: Option<Admin>,
+    /// The names of the upstreams that are not enabled.
+    pub disabled: Vec<String>,
+    pub approval_ttl: Duration,
     /// A caller may have one of its own in place of this; see [`Catalog::for_caller`].
     pub catalog: Catalog,
     pub callers: Callers,
@@ -23,7 +34,14 @@ pub struct Snapshot {
     /// The whole budget for request bodies: a body is read before its upstream is known.
     pub(super) requests: Arc<Share>,
     pub(super) budget_wait: Duration,
-    request_budget: Arc<Budget>,
+    pub request_budget: Arc<Budget>,
+    // Each of these is absent while its features are off.
+    pub(super) gate: Option<Gate>,
+    pub(super) observers: Option<Arc<Observers>>,
+    pub(super) redaction: Option<Redaction>,
+    pub(super) fairness: Option<Fairness>,
+    pub(super) own: Option<Own>,
+    pub(super) skills: Option<OwnSkills>,
 }
 
 impl Snapshot {
@@ -34,12 +52,21 @@ impl Snapshot {
         request_budget.divide(config.budget.request_bytes, &[(&requests, 1)]);
         let server = &config.server;
         let kept = old.filter(|old| {
-            (&old.server.secret, &old.server.state_dir) == (&server.secret, &server.state_dir)
+            (
+                &old.server.secret,
+                &old.server.previous_secret,
+                &old.server.state_dir,
+            ) == (&server.secret, &server.previous_secret, &server.state_dir)
         });
         let context = Context {
             network: Arc::default(),
             vault: kept.map_or_else(
-                || Arc::new(Vault::new(server)),
+                || {
+                    Arc::new(Vault::new(
+                        &config,
+                        old.map(|old| &*old.catalog.context().vault),
+                    ))
+                },
                 |old| old.catalog.context().vault.clone(),
             ),
         };
@@ -52,9 +79,35 @@ impl Snapshot {
         .collect();
         forwarded.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         forwarded.dedup();
+        let own = Own::new(&config, old.and_then(|old| old.own.as_ref()));
+        let features = own.as_ref().map(|own| Features {
+            reserved: own.names(),
+            is_searched: own.has_search(),
+        });
+        let gate = Gate::new(&config, &context, old.and_then(|old| old.gate.as_ref()));
+        let is_observed = gate.is_some()
+            || config.telemetry.access_log.is_some()
+            || config.telemetry.otlp.is_some();
         Self {
+            observers: is_observed.then(|| {
+                Arc::new(Observers::new(
+                    &config,
+                    &context.network,
+                    old.and_then(|old| old.observers.as_deref()),
+                ))
+            }),
+            gate,
+            own,
+            fairness: Fairness::new(&config),
+            skills: config.catalog.skills.as_deref().map(OwnSkills::new),
             sealer: Arc::new(Sealer(context.vault.keyring.clone())),
-            catalog: Catalog::new(&config, context, only_caller, old.map(|old| &old.catalog)),
+            catalog: Catalog::new(
+                &config,
+                context,
+                only_caller,
+                features.unwrap_or_default(),
+                old.map(|old| &old.catalog),
+            ),
             callers,
             origins: Origins::new(server),
             forwarded,
@@ -62,6 +115,30 @@ impl Snapshot {
             request_budget,
             budget_wait: config.budget.wait,
             server: config.server,
+            admin: config.admin,
+            disabled: config.disabled,
+            approval_ttl: config.approvals.ttl,
+            redaction: config.redaction,
         }
+    }
+
+    /// The audit log and the access log, each with its name.
+    pub fn journals(&self) -> impl Iterator<Item = (&'static str, &Arc<Journal>)> {
+        self.observers
+            .iter()
+            .flat_map(|observers| observers.journals())
+    }
+
+    pub(super) fn is_audited(&self) -> bool {
+        self.observers
+            .as_ref()
+            .is_some_and(|observers| observers.audit.is_some())
+    }
+
+    #[inline]
+    pub(super) fn redactor(&self) -> Option<Redactor> {
+        self.redaction
+            .as_ref()
+            .map(|redaction| Redactor::new(redaction.patterns.clone()))
     }
 }

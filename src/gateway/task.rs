@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Request;
 use super::aim::Aim;
 use super::refusal::Refusal;
-use crate::auth::{Caller, Purpose, Sealer};
+use crate::auth::{Purpose, Sealer};
 use crate::catalog::{Source, Target};
 use crate::config::Isolation;
 use crate::wire::capabilities::Capabilities;
@@ -36,9 +36,23 @@ pub fn may_list(source: &Source) -> bool {
 }
 
 /// Turns the upstream's ids into the client's.
-pub fn seal(request: &Request<'_>, source: &Source, home: Home) -> Box<MapId> {
+pub fn seal(request: &Request<'_>, aim: &Aim<'_>, home: Home) -> Box<MapId> {
     let (sealer, caller) = (request.snapshot.sealer.clone(), request.peer.caller.clone());
-    let place = format!("{}\n{}\n{}", source.name(), home.replica, home.declared.0);
+    let tool = aim
+        .tool
+        .as_deref()
+        .unwrap_or(if request.method == Method::CallTool {
+            aim.target.original()
+        } else {
+            ""
+        });
+    let place = format!(
+        "{}\n{}\n{}\n{}",
+        aim.target.source.name(),
+        home.replica,
+        home.declared.0,
+        json::quote(tool)
+    );
     Box::new(move |id| {
         let id = json::string(id).unwrap_or_default();
         sealer.wrap(Purpose::Task, caller.id, &[&place, &id])
@@ -52,7 +66,7 @@ pub fn find<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
         return Err(Refusal::missing_capability(Capabilities::TASKS.to_json()));
     }
     let found = || {
-        let [upstream, replica, declared, id] =
+        let [upstream, replica, declared, tool, id] =
             (request.snapshot.sealer).unwrap(Purpose::Task, peer.caller.id, subject?)?;
         let source = (request.peer.catalog.source(&upstream))
             .filter(|source| peer.only.is_none_or(|only| Arc::ptr_eq(only, source)))
@@ -60,6 +74,12 @@ pub fn find<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
         Some(Aim {
             target: Target::unlisted(source.clone(), id.into()),
             subject,
+            // One from a list does not say, and rules need to know.
+            tool: Some(
+                json::string(&tool)
+                    .filter(|tool| !tool.is_empty() || peer.catalog.policy().is_none())?
+                    .into(),
+            ),
             home: Some(Home {
                 replica: replica.parse().ok()?,
                 declared: source.declares(Capabilities(declared.parse().ok()?)),
@@ -70,10 +90,10 @@ pub fn find<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
 }
 
 /// Gives a client's answer to a task's question the id that the upstream knows.
-pub fn unseal_result(sealer: &Sealer, caller: &Caller, result: &str) -> String {
+pub fn unseal_result(sealer: &Sealer, caller: u128, result: &str) -> String {
     let mut edits = Edits::new(result);
     if let Some(sealed) = json::get(result, &["_meta", RELATED_TASK_KEY, "taskId"])
-        && let Some([_, _, _, id]) = sealer.unwrap(Purpose::Task, caller.id, sealed)
+        && let Some([_, _, _, _, id]) = sealer.unwrap(Purpose::Task, caller, sealed)
     {
         edits.replace(sealed, json::quote(&id));
     }

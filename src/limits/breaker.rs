@@ -65,6 +65,10 @@ impl Breaker {
         Ok(Pass::Probe)
     }
 
+    pub fn reset(&self) {
+        *self.state.lock() = State::Closed(VecDeque::new());
+    }
+
     /// Whether a call would be turned away now.
     pub fn is_open(&self, now: Instant) -> bool {
         !self.calm.load(Relaxed) && self.wait(&self.state.lock(), now).is_some()

@@ -50,7 +50,18 @@ impl Budget {
             budget: self.clone(),
             floor: AtomicUsize::new(1),
             used: AtomicUsize::new(0),
+            whole: None,
         })
+    }
+
+    /// Its size, what is held of it, how many wait for room now, and how many ever have.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            total: self.total.load(Relaxed),
+            used: self.used.load(Relaxed),
+            waiting: self.waiting.load(Relaxed),
+            waits: self.queue.lock().tickets,
+        }
     }
 
     /// Sets the budget's size and each share's weight. What is held stays held.
@@ -84,12 +95,22 @@ impl Budget {
     }
 }
 
-/// One upstream's part of a budget.
+#[derive(serde::Serialize)]
+pub struct Usage {
+    pub total: usize,
+    pub used: usize,
+    pub waiting: usize,
+    pub waits: u64,
+}
+
+/// One upstream's part of a budget, or one class of callers' part of that.
 pub struct Share {
     budget: Arc<Budget>,
     /// Proportional to the weight.
     floor: AtomicUsize,
     used: AtomicUsize,
+    /// The share that this is a part of, which is charged too.
+    whole: Option<Arc<Self>>,
 }
 
 impl Share {
@@ -109,6 +130,26 @@ impl Share {
             true => Some(MIN_WINDOW),
             false => None,
         }
+    }
+
+    /// A part of it, which has `weight` in `sum` of its floor and of its turn.
+    pub fn part(self: &Arc<Self>, weight: u32, sum: u64) -> Arc<Self> {
+        let floor = self.floor() as u128 * u128::from(weight) / u128::from(sum);
+        Arc::new(Self {
+            budget: self.budget.clone(),
+            floor: AtomicUsize::new((floor as usize).max(1)),
+            used: AtomicUsize::new(0),
+            whole: Some(self.clone()),
+        })
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    /// What it can always use.
+    pub fn floor(&self) -> usize {
+        self.floor.load(Relaxed)
     }
 
     /// The size of the whole budget.
@@ -134,7 +175,15 @@ impl Share {
 
     fn within_floor(&self, bytes: usize) -> bool {
         let used = self.used.load(SeqCst);
-        used == 0 || used + bytes <= self.floor.load(Relaxed)
+        // Parts are many, so of those that hold nothing only one is sure of more than a window.
+        let is_first = || {
+            bytes <= MIN_WINDOW
+                || self
+                    .whole
+                    .as_ref()
+                    .is_none_or(|whole| whole.used.load(SeqCst) == 0)
+        };
+        (used == 0 && is_first()) || used + bytes <= self.floor()
     }
 
     fn can_borrow(&self, bytes: usize) -> bool {
@@ -164,6 +213,10 @@ impl Hold {
             let (share, held) = self.0.get_or_insert_with(|| (share.clone(), 0));
             *held = bytes;
             share.used.fetch_add(more, SeqCst);
+            share
+                .whole
+                .iter()
+                .for_each(|whole| _ = whole.used.fetch_add(more, SeqCst));
             share.budget.used.fetch_add(more, SeqCst);
         }
     }
@@ -174,6 +227,10 @@ impl Drop for Hold {
     fn drop(&mut self) {
         if let Some((share, bytes)) = &self.0 {
             share.used.fetch_sub(*bytes, SeqCst);
+            share
+                .whole
+                .iter()
+                .for_each(|whole| _ = whole.used.fetch_sub(*bytes, SeqCst));
             share.budget.used.fetch_sub(*bytes, SeqCst);
             if share.budget.waiting.load(SeqCst) > 0 {
                 share.budget.grant();

@@ -88,6 +88,10 @@ impl<'a> Meter<'a> {
         self.whole = hold;
     }
 
+    pub fn share(&self) -> Option<&'a Arc<Share>> {
+        self.share
+    }
+
     pub fn holds_whole(&self) -> bool {
         self.whole.bytes() > 0
     }

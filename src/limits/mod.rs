@@ -3,6 +3,8 @@
 pub mod backoff;
 pub mod breaker;
 pub mod budget;
+pub mod ejection;
 pub mod lapsing;
 pub mod meter;
 pub mod quota;
+pub mod rate;

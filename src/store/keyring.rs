@@ -13,6 +13,8 @@ use crate::config::Secret;
 
 pub struct Keyring {
     keys: OnceLock<Keys>,
+    /// They open, and never seal.
+    others: Vec<Keys>,
     /// Absent if nothing needs to outlive this process.
     state_dir: Option<PathBuf>,
 }
@@ -21,6 +23,7 @@ pub struct Keys {
     pub sessions: [u8; 32],
     /// For the values that clients carry.
     pub values: [u8; 32],
+    pub nonces: [u8; 32],
     pub rows: [u8; 32],
 }
 
@@ -29,8 +32,22 @@ impl Keyring {
         let keys = secret.map(|secret| Keys::new(secret.expose()));
         Self {
             keys: keys.map_or_else(OnceLock::new, OnceLock::from),
+            others: Vec::new(),
             state_dir,
         }
+    }
+
+    /// Lets it open what another secret has sealed.
+    pub fn accepting(mut self, secret: Option<&Secret>) -> Self {
+        self.others
+            .extend(secret.map(|secret| Keys::new(secret.expose())));
+        self
+    }
+
+    /// The keys to try, the current ones first.
+    #[inline]
+    pub fn all(&self) -> impl Iterator<Item = &Keys> {
+        self.keys().ok().into_iter().chain(&self.others)
     }
 
     /// Without a configured secret, the first to need a key waits for the disk.
@@ -64,13 +81,22 @@ impl Keys {
         Self {
             sessions: derive("weir 2026-12-25 session id"),
             values: derive("weir 2026-12-25 sealed value"),
+            nonces: derive("weir 2026-12-25 nonce of a sealed value"),
             rows: derive("weir 2026-12-25 stored row"),
         }
     }
 }
 
-pub(super) fn make_private_directory(path: &Path) -> io::Result<()> {
+pub fn make_private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// The secret that weir has generated in this directory, if it has.
+pub(super) fn generated(state_dir: &Path) -> Option<Secret> {
+    state_dir
+        .join("secret")
+        .exists()
+        .then(|| stored_secret(state_dir).ok().map(Secret::new))?
 }
 
 /// Reads the generated secret, or makes it. Of two that race, both end up with the first one's.

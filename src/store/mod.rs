@@ -1,14 +1,19 @@
 //! What outlives a process: rows in a [`Store`], sealed by a [`Vault`].
 
+pub mod cipher;
+mod fleet;
 mod keyring;
 mod sqlite;
+#[cfg(test)]
+mod tests;
 mod vault;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use self::keyring::{Keyring, random};
+pub use self::fleet::Fleet;
+pub use self::keyring::{Keyring, make_private_directory, random};
 pub use self::vault::{Entry, Table, Vault};
 
 /// Rows of bytes under a table and a key, which several processes may share.
@@ -16,8 +21,8 @@ pub use self::vault::{Entry, Table, Vault};
 pub trait Store: Send + Sync {
     async fn get(&self, table: &str, key: &str) -> Result<Option<Row>, Error>;
 
-    /// The rows whose keys start with `prefix`, in the order of their keys.
-    async fn list(&self, table: &str, prefix: &str) -> Result<Vec<(String, Row)>, Error>;
+    /// Those that start with `prefix`, in order.
+    async fn keys(&self, table: &str, prefix: &str) -> Result<Vec<String>, Error>;
 
     /// Writes, or with `None` deletes, if the row is as `expected`. Returns whether it was.
     async fn swap(
@@ -58,4 +63,8 @@ pub enum Error {
     Sqlite(#[from] rusqlite::Error),
     #[error("the state database has format {0}, from a later version of weir")]
     TooNew(i64),
+    #[error("the store cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("what is stored was sealed under another secret")]
+    Unreadable,
 }

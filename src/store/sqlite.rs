@@ -28,6 +28,31 @@ impl Sqlite {
         }
     }
 
+    /// Every row, with its table and its key.
+    pub async fn export(&self) -> Result<Vec<(String, String, New)>, Error> {
+        let query = "SELECT version, value, name, key, expires - ?1 FROM rows WHERE expires IS NULL OR expires > ?1";
+        let whole = |found: &rusqlite::Row<'_>| {
+            let lifetime = found
+                .get::<_, Option<i64>>(4)?
+                .map(|millis| Duration::from_millis(millis as u64));
+            Ok((
+                found.get(2)?,
+                found.get(3)?,
+                New {
+                    row: row(found)?,
+                    lifetime,
+                },
+            ))
+        };
+        self.run(false, move |connection, now| {
+            connection
+                .prepare(query)?
+                .query_map([now], whole)?
+                .collect()
+        })
+        .await
+    }
+
     /// Runs `work` off the event loop. It is given the time, in milliseconds.
     async fn run<T: Default + Send + 'static>(
         &self,
@@ -90,15 +115,15 @@ impl Store for Sqlite {
         .await
     }
 
-    async fn list(&self, table: &str, prefix: &str) -> Result<Vec<(String, Row)>, Error> {
+    async fn keys(&self, table: &str, prefix: &str) -> Result<Vec<String>, Error> {
         let (table, prefix) = (table.to_owned(), prefix.to_owned());
-        let query = "SELECT version, value, key FROM rows WHERE name = ?1 AND key >= ?2
-            AND substr(key, 1, length(?2)) = ?2 AND (expires IS NULL OR expires > ?3) ORDER BY key";
+        let query = "SELECT key FROM rows
+            WHERE name = ?1 AND key >= ?2 AND substr(key, 1, length(?2)) = ?2
+            AND (expires IS NULL OR expires > ?3) ORDER BY key";
         self.run(false, move |connection, now| {
-            let keyed = |found: &rusqlite::Row<'_>| Ok((found.get(2)?, row(found)?));
             connection
                 .prepare_cached(query)?
-                .query_map(params![table, prefix, now], keyed)?
+                .query_map(params![table, prefix, now], |found| found.get(0))?
                 .collect()
         })
         .await
@@ -170,30 +195,6 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[tokio::test]
-    async fn a_swap_needs_the_row_to_be_as_expected_and_an_expired_one_is_absent() {
-        let store = Sqlite::new(None);
-        let swap = async |expected, version, lifetime| {
-            let row = Row {
-                version,
-                value: vec![1],
-            };
-            store
-                .swap("t", "k", expected, Some(New { row, lifetime }))
-                .await
-                .unwrap()
-        };
-        assert!(!swap(Expect::Version(1), 1, None).await);
-        assert!(swap(Expect::Absent, 1, None).await);
-        assert!(!swap(Expect::Absent, 2, None).await);
-        assert!(!swap(Expect::Version(2), 2, None).await);
-        assert_eq!(store.list("t", "k").await.unwrap()[0].1.version, 1);
-        assert!(store.list("t", "j").await.unwrap().is_empty());
-        assert!(swap(Expect::Version(1), 2, Some(Duration::ZERO)).await);
-        assert!(store.get("t", "k").await.unwrap().is_none());
-        assert!(swap(Expect::Absent, 3, None).await);
-    }
 
     #[tokio::test]
     async fn a_later_format_is_refused_and_left_alone() {

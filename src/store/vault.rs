@@ -8,17 +8,19 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::aead::NONCE_LEN;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::sqlite::Sqlite;
-use super::{Error, Expect, Keyring, New, Row, Store, Version, random};
-use crate::config::Server;
+use super::{Error, Expect, Fleet, Keyring, New, Row, Store, Version, cipher, keyring, random};
+use crate::config::{Config, Server};
 
 pub struct Vault {
     pub keyring: Arc<Keyring>,
-    store: Box<dyn Store>,
+    /// Absent for a weir that stands alone.
+    pub fleet: Option<Arc<Fleet>>,
+    store: Arc<dyn Store>,
 }
 
 /// The rows that hold a `T`.
@@ -36,6 +38,11 @@ impl<T> Table<T> {
             value: PhantomData,
         }
     }
+
+    /// The same table, for a row with a lifetime of its own.
+    pub fn lasting(&self, lifetime: Duration) -> Self {
+        Self::new(self.name, Some(lifetime))
+    }
 }
 
 pub struct Entry<T> {
@@ -45,13 +52,28 @@ pub struct Entry<T> {
 }
 
 impl Vault {
-    pub fn new(server: &Server) -> Self {
+    /// One that takes over from `old` keeps its store.
+    pub fn new(config: &Config, old: Option<&Self>) -> Self {
+        let Server {
+            secret,
+            previous_secret,
+            state_dir,
+            ..
+        } = &config.server;
+        let fleet = old.map_or_else(
+            || config.store.as_ref().map(Fleet::new),
+            |old| old.fleet.clone(),
+        );
         Self {
-            keyring: Arc::new(Keyring::new(
-                server.secret.as_ref(),
-                server.state_dir.clone(),
-            )),
-            store: Box::new(Sqlite::new(server.state_dir.clone())),
+            keyring: Arc::new(
+                Keyring::new(secret.as_ref(), state_dir.clone())
+                    .accepting(previous_secret.as_ref()),
+            ),
+            store: fleet.clone().map_or_else(
+                || Arc::new(Sqlite::new(state_dir.clone())) as _,
+                |fleet| fleet as _,
+            ),
+            fleet,
         }
     }
 
@@ -69,17 +91,15 @@ impl Vault {
         table: &Table<T>,
         prefix: &str,
     ) -> Result<Vec<(String, Entry<T>)>, Error> {
-        let open = |(key, row): (String, Row)| {
-            let entry = self.open(table, &key, row);
-            (key, entry)
-        };
-        Ok(self
-            .store
-            .list(table.name, prefix)
-            .await?
-            .into_iter()
-            .map(open)
-            .collect())
+        let mut entries = Vec::new();
+        for key in self.keys(table, prefix).await? {
+            entries.extend(self.get(table, &key).await?.map(|entry| (key, entry)));
+        }
+        Ok(entries)
+    }
+
+    pub async fn keys<T>(&self, table: &Table<T>, prefix: &str) -> Result<Vec<String>, Error> {
+        self.store.keys(table.name, prefix).await
     }
 
     /// Returns the new version, unless the row was not as `expected`.
@@ -90,22 +110,18 @@ impl Vault {
         expected: Expect,
         value: &T,
     ) -> Result<Option<Version>, Error> {
-        let (nonce, version) = (random::<NONCE_LEN>()?, Version::from_le_bytes(random()?));
-        let mut sealed = serde_json::to_vec(value).map_err(io::Error::other)?;
-        (self.key()?)
-            .seal_in_place_append_tag(
-                Nonce::assume_unique_for_key(nonce),
-                place(table.name, key),
-                &mut sealed,
-            )
-            .map_err(|_| io::Error::other("the value is too long to seal"))?;
-        let new = New {
-            row: Row {
-                version,
-                value: [&[FORMAT][..], &nonce, &sealed].concat(),
+        let row = self.row(
+            table.name,
+            key,
+            serde_json::to_vec(value).map_err(io::Error::other)?,
+        )?;
+        let (version, new) = (
+            row.version,
+            New {
+                row,
+                lifetime: table.lifetime,
             },
-            lifetime: table.lifetime,
-        };
+        );
         Ok(self
             .store
             .swap(table.name, key, expected, Some(new))
@@ -136,37 +152,96 @@ impl Vault {
         Ok(value.filter(|_| is_ours))
     }
 
-    fn open<T: DeserializeOwned>(&self, table: &Table<T>, key: &str, mut row: Row) -> Entry<T> {
-        let mut open = || {
-            let (&mut [FORMAT, nonce @ ..], sealed) =
-                row.value.split_first_chunk_mut::<{ 1 + NONCE_LEN }>()?
-            else {
-                return None;
+    /// Copies the rows of this machine's database that the store lacks. Returns how many it copied,
+    /// how many were there already, and how many would not open.
+    pub async fn copy_from(&self, server: &Server) -> Result<[usize; 3], Error> {
+        let generated = server.state_dir.as_deref().and_then(keyring::generated);
+        let old = Keyring::new(server.secret.as_ref(), None)
+            .accepting(server.previous_secret.as_ref())
+            .accepting(generated.as_ref());
+        let mut counts = [0; 3];
+        for (table, key, New { row, lifetime }) in
+            Sqlite::new(server.state_dir.clone()).export().await?
+        {
+            let Some(value) = unseal(&old, &place(&table, &key), &row.value) else {
+                counts[2] += 1;
+                continue;
             };
-            let nonce = Nonce::assume_unique_for_key(nonce);
-            serde_json::from_slice(
-                self.key()
-                    .ok()?
-                    .open_in_place(nonce, place(table.name, key), sealed)
-                    .ok()?,
-            )
-            .ok()
-        };
+            let new = New {
+                row: self.row(&table, &key, value)?,
+                lifetime,
+            };
+            counts[usize::from(
+                !self
+                    .store
+                    .swap(&table, &key, Expect::Absent, Some(new))
+                    .await?,
+            )] += 1;
+        }
+        Ok(counts)
+    }
+
+    /// Seals the rows of a table that never expire under the current secret. Returns how many it
+    /// sealed, and how many would not open.
+    pub async fn reseal<T: DeserializeOwned + Serialize>(
+        &self,
+        table: &Table<T>,
+    ) -> Result<[usize; 2], Error> {
+        let mut counts = [0; 2];
+        for (key, Entry { version, value }) in self.list(table, "").await? {
+            counts[usize::from(value.is_none())] += 1;
+            // One that has changed meanwhile is under the current secret anyway.
+            if let Some(value) = value {
+                self.put(table, &key, Expect::Version(version), &value)
+                    .await?;
+            }
+        }
+        Ok(counts)
+    }
+
+    /// Encrypts bytes so that they open only under the same `label`.
+    pub fn seal(&self, label: &str, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+        let nonce = random::<NONCE_LEN>()?;
+        let sealed = cipher::seal(&self.keyring.keys()?.rows, nonce, label.as_bytes(), plain);
+        Ok([
+            &[FORMAT][..],
+            &sealed.ok_or_else(|| io::Error::other("the value is too long to seal"))?,
+        ]
+        .concat())
+    }
+
+    pub fn unseal(&self, label: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        unseal(&self.keyring, label, sealed)
+    }
+
+    fn row(&self, table: &str, key: &str, plain: Vec<u8>) -> io::Result<Row> {
+        Ok(Row {
+            version: Version::from_le_bytes(random()?),
+            value: self.seal(&place(table, key), plain)?,
+        })
+    }
+
+    fn open<T: DeserializeOwned>(&self, table: &Table<T>, key: &str, row: Row) -> Entry<T> {
+        let plain = self.unseal(&place(table.name, key), &row.value);
         Entry {
-            value: open(),
+            value: plain.and_then(|plain| serde_json::from_slice(&plain).ok()),
             version: row.version,
         }
     }
-
-    fn key(&self) -> io::Result<LessSafeKey> {
-        let key = UnboundKey::new(&CHACHA20_POLY1305, &self.keyring.keys()?.rows);
-        key.map(LessSafeKey::new)
-            .map_err(|_| io::Error::other("the key has the wrong length"))
-    }
 }
 
-fn place(table: &str, key: &str) -> Aad<String> {
-    Aad::from(format!("{table}\0{key}"))
+fn unseal(keyring: &Keyring, label: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+    keyring.all().find_map(|keys| {
+        cipher::open(
+            &keys.rows,
+            label.as_bytes(),
+            sealed.strip_prefix(&[FORMAT])?,
+        )
+    })
+}
+
+fn place(table: &str, key: &str) -> String {
+    format!("{table}\0{key}")
 }
 
 const FORMAT: u8 = 1;
@@ -183,7 +258,8 @@ mod tests {
     fn vault(secret: &str) -> Vault {
         Vault {
             keyring: Arc::new(Keyring::new(Some(&Secret::new(secret.into())), None)),
-            store: Box::new(Sqlite::new(None)),
+            fleet: None,
+            store: Arc::new(Sqlite::new(None)),
         }
     }
 

@@ -1,8 +1,12 @@
-//! Logs that never block a call and never flood.
+//! Logs, counts and traces that never block a call, and never flood.
 
+mod journal;
+pub mod otlp;
+pub mod stats;
 mod throttle;
 
 use std::io::{self, IsTerminal};
+use std::time::SystemTime;
 
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -10,6 +14,8 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 
+pub use self::journal::Journal;
+pub use self::stats::{Incident, Stats};
 pub use self::throttle::Throttle;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -38,6 +44,11 @@ pub fn init(format: LogFormat, level: Level) -> WorkerGuard {
         .with(Libraries::default())
         .init();
     guard
+}
+
+/// In UTC, by RFC 3339.
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
 }
 
 /// Lets only warnings and errors of other crates through, and those at a bounded rate: they log

@@ -395,6 +395,11 @@ impl Asker {
         }
     }
 
+    /// `None` if only this process can reach the session.
+    pub fn address(&self) -> Option<super::Address> {
+        super::Address::of(&*self.board.upgrade()?, &*self.endpoint.upgrade()?)
+    }
+
     /// Returns whether the server took the answer.
     pub async fn answer(&self, response: Rope) -> bool {
         let Some((board, endpoint)) = self.board.upgrade().zip(self.endpoint.upgrade()) else {
@@ -432,4 +437,4 @@ const MAX_QUEUED: usize = 1024 * 1024;
 const MIN_MAX_SIZE: u64 = 1024 * 1024;
 /// How long a call that was given up may still be the cause of a message.
 const AFTERMATH: Duration = Duration::from_secs(5);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);

@@ -26,6 +26,7 @@ use super::line::Receipt;
 use super::session::{Party, Session};
 use super::status::{self, Rejection};
 use super::{Upstream, channel};
+use crate::limits::budget::Share;
 use crate::limits::meter::Meter;
 use crate::wire::answer::Format;
 use crate::wire::failure::{Failure, Kind};
@@ -80,10 +81,10 @@ pub struct Reply {
 
 impl<'a> Call<'a> {
     /// A client's call, which counts against the budget.
-    pub fn new(upstream: &'a Upstream, party: Party) -> Self {
+    pub fn new(upstream: &'a Upstream, party: Party, share: &'a Arc<Share>) -> Self {
         let is_discovery = false;
         Self {
-            meter: Meter::new(Some(&upstream.share)),
+            meter: Meter::new(Some(share)),
             ..Self::own(
                 upstream,
                 Opener {
@@ -598,7 +599,7 @@ impl Hop {
 /// A request id that this process has not used before. Threads draw them in blocks.
 pub fn mint_id() -> CompactString {
     const BLOCK: u64 = 1024;
-    static BLOCKS: AtomicU64 = AtomicU64::new(0);
+
     thread_local!(static LAST: Cell<u64> = const { Cell::new(0) });
 
     let id = match LAST.get() {
@@ -609,11 +610,23 @@ pub fn mint_id() -> CompactString {
     itoa::Buffer::new().format(id).into()
 }
 
+/// Moves this process's ids far from those of others, with which it may share a session. They stay
+/// exact as doubles.
+pub fn spread_ids() {
+    BLOCKS.fetch_add(fastrand::u64(..1 << 20) << 32, Relaxed);
+}
+
+static BLOCKS: AtomicU64 = AtomicU64::new(0);
+
+/// Without a wait, no breaker was in the way.
 fn breaker_open(wait: Option<Duration>) -> Failure {
-    Failure::unavailable("keeps failing, so its circuit breaker is open")
-        .no_outage()
-        .before_running()
-        .retry_after(wait)
+    Failure::unavailable(wait.map_or(
+        "has been drained by weir's operator",
+        |_| "keeps failing, so its circuit breaker is open",
+    ))
+    .no_outage()
+    .before_running()
+    .retry_after(wait)
 }
 
 const DEFAULT_RETRY: Duration = Duration::from_millis(500);

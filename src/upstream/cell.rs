@@ -94,7 +94,7 @@ fn confined(
     landlock::check()?;
     let state = sandbox.state_dir.as_ref().and_then(|all| match scope {
         Scope::Everyone => Some(all.clone()),
-        Scope::Caller(id) => Some(all.join(format!("{id:032x}"))),
+        Scope::Watcher(id) | Scope::Caller(id) => Some(all.join(format!("{id:032x}"))),
         Scope::Catalog | Scope::Client(_) => None,
     });
     (state.iter())

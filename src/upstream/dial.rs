@@ -112,6 +112,14 @@ impl Dialer {
         self.secure(tcp, ip).await
     }
 
+    /// Connects, and no more.
+    pub async fn reach(&self, addresses: &[IpAddr]) -> Result<(), Failure> {
+        match &self.target {
+            Target::Socket(path) => connect_unix(path).await.map(drop),
+            _ => self.race(addresses).await.map(drop),
+        }
+    }
+
     /// Opens one connection.
     pub async fn dial(&self) -> Result<Io, Failure> {
         Ok(self.connect(&self.resolve().await?).await?.io)

@@ -2,8 +2,8 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use url::{Position, Url};
 
+use super::checkup::Replica;
 use super::credential::Credential;
 use super::dial::{Dialer, Network};
 use super::exchange::{Exchange, Head, Outgoing, USER_AGENT};
@@ -23,6 +24,7 @@ use super::{http1, http2, status};
 use crate::config::Link;
 use crate::limits::breaker::{Breaker, Change, Outcome, Pass};
 use crate::limits::budget::Share;
+use crate::limits::ejection::Ejection;
 use crate::limits::meter::Meter;
 use crate::telemetry::Throttle;
 use crate::wire::failure::Failure;
@@ -37,7 +39,11 @@ pub struct Endpoint {
     /// The same for this URL in every process.
     pub fingerprint: u32,
     pools: ThreadLocal<Arc<Pool>>,
-    breaker: Breaker,
+    pub breaker: Breaker,
+    pub ejection: Ejection,
+    pub is_drained: AtomicBool,
+    /// How often it has opened, closed and been ejected.
+    transitions: [AtomicU64; 3],
     /// A probe that decides nothing is followed by another at once.
     probe_log: Throttle,
     outstanding: AtomicUsize,
@@ -65,6 +71,9 @@ impl Endpoint {
             fingerprint: (digest.as_bytes().first_chunk().copied()).map_or(0, u32::from_le_bytes),
             pools: ThreadLocal::new(),
             breaker: Breaker::new(link.breaker),
+            ejection: Ejection::new(link.breaker),
+            is_drained: AtomicBool::new(false),
+            transitions: Default::default(),
             probe_log: Throttle::default(),
             outstanding: AtomicUsize::new(0),
             queued_errands: Arc::new(Semaphore::new(MAX_QUEUED_ERRANDS as usize)),
@@ -82,6 +91,24 @@ impl Endpoint {
     pub fn pool(&self) -> Result<&Arc<Pool>, Failure> {
         let route = self.route()?;
         Ok(self.pools.get_or(|| Pool::new(route.clone())))
+    }
+
+    pub fn report(&self, now: Instant) -> Replica {
+        let [times_opened, times_closed, times_ejected] =
+            self.transitions.each_ref().map(|count| count.load(Relaxed));
+        Replica {
+            address: self.address.to_string(),
+            breaker: match (self.is_open(now), self.ejection.is_ejected(now)) {
+                (true, _) => "open",
+                (false, true) => "ejected",
+                (false, false) => "closed",
+            },
+            drained: self.is_drained.load(Relaxed),
+            pooled_connections: self.pools.iter().map(|pool| pool.connections()).sum(),
+            times_opened,
+            times_closed,
+            times_ejected,
+        }
     }
 
     /// Tells it from the other replicas.
@@ -215,7 +242,27 @@ impl Ticket<'_> {
             Some(_) => Outcome::Unknown,
         };
         let (upstream, address) = (&*self.endpoint.upstream, &*self.endpoint.address);
-        match self.endpoint.breaker.record(pass, outcome) {
+        let change = self.endpoint.breaker.record(pass, outcome);
+        change.iter().for_each(|change| {
+            _ = self.endpoint.transitions[usize::from(*change == Change::Closed)]
+                .fetch_add(1, Relaxed)
+        });
+        let is_known = self.counted && !matches!(outcome, Outcome::Unknown);
+        if is_known
+            && self
+                .endpoint
+                .ejection
+                .record(failure.is_some(), Instant::now)
+        {
+            self.endpoint.transitions[2].fetch_add(1, Relaxed);
+            tracing::warn!(
+                upstream,
+                address,
+                reason = failure.map(Failure::to_string),
+                "endpoint ejected"
+            );
+        }
+        match change {
             Some(Change::Opened) => {
                 tracing::warn!(
                     upstream,

@@ -184,7 +184,7 @@ impl<'a> Feed<'a> {
         if self.uris == *wanted && matches!(self.carrier, Some(Carrier::Modern(_))) {
             return Ok(Refused::new());
         }
-        let mut call = Call::new(self.upstream, self.party).unmetered();
+        let mut call = Call::new(self.upstream, self.party, self.upstream.share()).unmetered();
         if call.prepare(self.era).await? == Era::Legacy
             && let Some(session) = call.session()
         {

@@ -225,7 +225,12 @@ impl Upstream {
             if self.has_channels() && line.is_none() {
                 launches.pace(slot.was_lost()).await?;
             }
-            let session = Box::pin(self.shake_hands(&mut own, era, line)).await;
+            let session = Box::pin(self.share_session(
+                opener.party,
+                slot.last_id(),
+                self.shake_hands(&mut own, era, line),
+            ))
+            .await;
             launches.failure = session.as_ref().err().cloned();
             session.inspect(|session| slot.set(Some(session.clone())))
         });

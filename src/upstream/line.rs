@@ -1,5 +1,6 @@
 //! The way to one session at a server, for as long as that session lasts.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ use crate::wire::splice::Kind;
 /// Dropping it ends the session at the server.
 pub struct Line {
     pub board: Arc<Board>,
+    /// Other replicas of weir may go on using it.
+    pub is_shared: AtomicBool,
     listening: OnceCell<()>,
     _place: Option<Place>,
 }
@@ -34,6 +37,7 @@ impl Line {
     pub fn new(board: Arc<Board>, place: Option<Place>) -> Arc<Self> {
         Arc::new(Self {
             board,
+            is_shared: AtomicBool::new(false),
             listening: OnceCell::new(),
             _place: place,
         })
@@ -53,7 +57,10 @@ impl Line {
 
 impl Drop for Line {
     fn drop(&mut self) {
-        if self.board.postbox.session().is_some() && !self.board.has_ended() {
+        if self.board.postbox.session().is_some()
+            && !self.board.has_ended()
+            && !*self.is_shared.get_mut()
+        {
             self.board.tell(Rope::default());
         }
         self.board.ended.cancel();
@@ -165,6 +172,8 @@ pub struct Hub {
     pub tasks: TaskTracker,
     pub observer: Mutex<Option<Weak<dyn Observer>>>,
     pub sole_scope: Mutex<Option<Scope>>,
+    /// Of the last child, if that failed.
+    pub last_words: Mutex<Option<String>>,
 }
 
 impl Hub {
@@ -184,6 +193,7 @@ impl Hub {
             tasks: TaskTracker::new(),
             observer: Mutex::new(None),
             sole_scope: Mutex::new(None),
+            last_words: Mutex::new(None),
         }
     }
 

@@ -7,6 +7,7 @@ mod board;
 mod call;
 mod cell;
 mod channel;
+mod checkup;
 mod credential;
 mod dial;
 mod endpoint;
@@ -18,6 +19,7 @@ mod handshake;
 mod http1;
 mod http2;
 mod intake;
+mod ledger;
 mod line;
 pub mod oauth;
 mod own;
@@ -38,7 +40,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::board::{Asker, Recipient};
-pub use self::call::{Call, Reply, mint_id};
+pub use self::call::{Call, Reply, mint_id, spread_ids};
 pub use self::cell::{CONFINE_COMMAND, Confinement};
 pub use self::credential::Credential;
 pub use self::dial::Network;
@@ -47,13 +49,15 @@ use self::eras::Eras;
 pub use self::exchange::{Event, Request};
 pub use self::feed::Feed;
 pub use self::handshake::Greeting;
+pub use self::ledger::Address;
+use self::ledger::Ledger;
 use self::line::Hub;
 pub use self::line::Observer;
 use self::oauth::{Grant, Holder};
 use self::session::Sessions;
 pub use self::session::{Party, Scope};
 pub use self::warden::{WARDEN_COMMAND, run_warden};
-pub use self::web::Web;
+pub use self::web::{Courier, Web};
 use crate::config::{self, Lifecycle, Link, Transport};
 use crate::limits::budget::{Budget, Share};
 use crate::store::Vault;
@@ -88,6 +92,9 @@ pub struct Upstream {
     eras: Eras,
     /// The replica that discovery asks, counting round.
     lister: AtomicUsize,
+    ledger: Option<Ledger>,
+    /// The id of the caller whose credential it has, if that is one's own.
+    holder: String,
 }
 
 impl Upstream {
@@ -118,6 +125,8 @@ impl Upstream {
             sessions: Sessions::new(&link),
             eras: eras(&link),
             lister: AtomicUsize::new(0),
+            ledger: Ledger::new(&context.vault),
+            holder: String::new(),
             link,
         }
     }
@@ -126,7 +135,13 @@ impl Upstream {
     /// limits, and no session. `roles` are the names of the caller in the config.
     pub fn personal(&self, holder: Holder, roles: &[String], context: &Context) -> Self {
         let (name, link) = (self.name(), &self.link);
-        let credential = Credential::new(name, link, link.credential_for(roles), holder, context);
+        let credential = Credential::new(
+            name,
+            link,
+            link.credential_for(roles),
+            holder.clone(),
+            context,
+        );
         Self {
             link: link.clone(),
             fault: self.fault.clone(),
@@ -141,6 +156,8 @@ impl Upstream {
                 Some(credential),
             )),
             eras: eras(link),
+            ledger: Ledger::new(&context.vault),
+            holder: holder.id,
             lister: AtomicUsize::new(0),
         }
     }
@@ -223,7 +240,8 @@ impl Upstream {
     }
 
     /// Ends the party's sessions, once their calls are done.
-    pub fn end_session(&self, party: Party) {
+    pub fn end_session(self: &Arc<Self>, party: Party) {
+        self.end_shared_session(party);
         self.sessions.end(party, Era::Legacy);
         self.sessions.end(party, Era::Modern);
     }
@@ -257,6 +275,7 @@ impl Upstream {
     fn pick(&self, tried: &[usize], now: Option<Instant>) -> Result<Ticket<'_>, Option<Duration>> {
         if let [only] = &*self.endpoints
             && tried.is_empty()
+            && (now.is_none() || !only.is_drained.load(Relaxed))
         {
             return only.admit(now, false).map_err(Some);
         }
@@ -274,8 +293,19 @@ impl Upstream {
                 .map_err(Some);
         }
         let mut candidates: smallvec::SmallVec<[_; 8]> = (self.endpoints.iter())
-            .filter(|endpoint| !tried.contains(&endpoint.key()))
-            .map(|endpoint| (endpoint.outstanding(), fastrand::u32(..), endpoint))
+            .filter(|endpoint| {
+                !tried.contains(&endpoint.key()) && !endpoint.is_drained.load(Relaxed)
+            })
+            .map(|endpoint| {
+                (
+                    (
+                        now.is_some_and(|now| endpoint.ejection.is_ejected(now)),
+                        endpoint.outstanding(),
+                    ),
+                    fastrand::u32(..),
+                    endpoint,
+                )
+            })
             .collect();
         candidates.sort_unstable_by_key(|(load, tie, _)| (*load, *tie));
         let mut soonest = None;

@@ -24,20 +24,21 @@ use crate::wire::splice::{self, Rules, Summary};
 pub type Answer = Result<String, i32>;
 
 impl Upstream {
-    /// Fetches one page of a list, as a client with these capabilities. `cursor` is JSON text.
-    pub async fn list(
+    /// Asks for a page of a list or the like, as a client with these capabilities. `members` are
+    /// those of its `params`.
+    pub async fn ask(
         &self,
         declared: Capabilities,
         method: Method,
-        cursor: Option<&str>,
+        members: Option<&str>,
         max_size: u64,
     ) -> Result<Answer, Failure> {
         let mut own = Own::new(Call::for_lists(self, self.listing_party(declared)));
         own.max_size = max_size;
-        let cursor = cursor.map(|cursor| format!(r#""cursor":{cursor}"#));
+
         let listed = async {
             own.call.prepare(Era::Modern).await?;
-            let request = own.request(method, cursor.as_deref());
+            let request = own.request(method, members);
             let reply = own.call.send(&request).await?;
             own.answer(&reply).await
         };

@@ -69,6 +69,11 @@ impl Pool {
             .map_err(Failure::before_running)
     }
 
+    pub fn connections(&self) -> usize {
+        let state = self.state.lock();
+        state.idle.len() + state.shared.len()
+    }
+
     /// Takes back an HTTP/1 connection that is between responses.
     pub fn put(self: Arc<Self>, io: Io, ip: IpAddr) {
         let since = Instant::now();

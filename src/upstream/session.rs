@@ -38,6 +38,8 @@ pub enum Scope {
     Caller(u128),
     /// One session of a legacy client.
     Client(u128),
+    /// The subscriptions of a caller or a client, where replicas of weir share its other session.
+    Watcher(u128),
 }
 
 pub struct Session {
@@ -177,6 +179,10 @@ impl Sessions {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.max_count as usize - self.places.available_permits()
+    }
+
     pub fn expire(&self) {
         self.others.get().map(Cache::run_pending_tasks);
     }
@@ -224,6 +230,17 @@ impl Slot {
     pub fn set(&self, session: Option<Arc<Session>>) {
         let old = std::mem::replace(&mut *self.session.lock(), session);
         old.iter().for_each(|old| old.retired.cancel());
+    }
+
+    /// The id of its session, even if that has ended.
+    pub fn last_id(&self) -> Option<http::HeaderValue> {
+        self.session
+            .lock()
+            .as_ref()?
+            .board()
+            .postbox
+            .session()
+            .cloned()
     }
 
     /// Whether its session ended without weir's doing.

@@ -130,6 +130,15 @@ impl Process {
                     let start = stderr.ceil_char_boundary(stderr.len().saturating_sub(LOGGED_TAIL));
                     let stderr = stderr[start..].trim();
                     tracing::warn!(upstream, pid, reason, status, stderr, "child failed");
+                    let written = if stderr.is_empty() {
+                        String::new()
+                    } else {
+                        format!(", having written:\n{stderr}")
+                    };
+                    *hub.last_words.lock() = Some(format!(
+                        "its last child ended with {}{written}",
+                        status.as_deref().unwrap_or("no status")
+                    ));
                 }
             }
         }

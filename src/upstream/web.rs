@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ use url::{Origin, Position, Url};
 
 use super::dial::{Dialer, Network};
 use super::exchange::USER_AGENT;
-use crate::config::{HttpVersion, Link, Transport};
+use crate::config::{Destination, HttpVersion, Link, Transport};
 use crate::wire::failure::Failure;
 
 pub struct Web {
@@ -159,6 +159,45 @@ impl Web {
             link.tls.insecure = false;
         }
         Dialer::new(url, &link, &self.network).map_err(|error| unreachable(url, error))
+    }
+}
+
+/// Posts to a URL that the config names.
+pub struct Courier {
+    web: Web,
+    headers: HeaderMap,
+}
+
+impl Courier {
+    pub fn new(destination: &Destination, network: &Arc<Network>) -> Self {
+        let web = Web {
+            link: destination.link.clone(),
+            home: destination.url.clone(),
+            trusted: Vec::new(),
+            network: network.clone(),
+        };
+        Self {
+            web,
+            headers: destination.headers.clone(),
+        }
+    }
+
+    /// `path` goes after the URL's own. The error is fit for the log.
+    pub async fn post(&self, path: &str, media_type: &str, body: Vec<u8>) -> Result<(), String> {
+        let mut url = self.web.home.clone();
+        if !path.is_empty() {
+            url.set_path(&[self.web.home.path().trim_end_matches('/'), path].concat());
+        }
+        let mut request = Request::post(url.as_str())
+            .header(header::CONTENT_TYPE, media_type)
+            .body(body)
+            .map_err(|error| error.to_string())?;
+        request.headers_mut().extend(self.headers.clone());
+        match self.web.send(request).await {
+            Ok(response) if response.status().is_success() => Ok(()),
+            Ok(response) => Err(format!("HTTP {}", response.status().as_u16())),
+            Err(failure) => Err(failure.detail.as_deref().unwrap_or(failure.what).to_owned()),
+        }
     }
 }
 

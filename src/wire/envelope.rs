@@ -26,6 +26,8 @@ pub struct Envelope<'a> {
     pub capabilities: Option<&'a str>,
     pub progress_token: Option<&'a str>,
     pub log_level: Option<&'a str>,
+    /// Some servers would read a member of `params` that weir does not, such as `Arguments`.
+    pub has_lookalike: bool,
 }
 
 impl<'a> Envelope<'a> {
@@ -121,6 +123,7 @@ impl<'a> Envelope<'a> {
             }
             Ok(())
         })?;
+        self.has_lookalike = keys.has_lookalike;
         Ok(())
     }
 
@@ -170,11 +173,16 @@ pub enum Error {
 struct Keys<const N: usize> {
     names: &'static [&'static str; N],
     seen: u8,
+    has_lookalike: bool,
 }
 
 impl<const N: usize> Keys<N> {
     fn new(names: &'static [&'static str; N]) -> Self {
-        Self { names, seen: 0 }
+        Self {
+            names,
+            seen: 0,
+            has_lookalike: false,
+        }
     }
 
     /// The name that `key` spells, or `""`. Another letter case counts as a repeat, because Go's
@@ -189,7 +197,10 @@ impl<const N: usize> Keys<N> {
         let (index, name) = match exact {
             Some(index) => (index, self.names[index]),
             None => match self.lookalike(key) {
-                Some(found) => found,
+                Some(found) => {
+                    self.has_lookalike |= found.1.is_empty();
+                    found
+                }
                 None => return Ok(""),
             },
         };
@@ -205,7 +216,7 @@ impl<const N: usize> Keys<N> {
         let key = json::string(key)?;
         let folded = match key.is_ascii() {
             true => Cow::Borrowed(&*key),
-            false => Cow::Owned(key.to_uppercase().to_lowercase()),
+            false => Cow::Owned(super::tree::fold(&key)),
         };
         let index = (self.names.iter()).position(|name| name.eq_ignore_ascii_case(&folded))?;
         let name = self.names[index];

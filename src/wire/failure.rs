@@ -139,6 +139,14 @@ pub enum Kind {
     UnsupportedMethod,
     IssuerMismatch,
     ResourceMismatch,
+    PolicyDenied,
+    ApprovalRequired,
+    InvalidArguments,
+    AuditUnavailable,
+    StoreUnavailable,
+    SkillMismatch,
+    SkillStale,
+    Overloaded,
 }
 
 impl Kind {
@@ -166,6 +174,14 @@ impl Kind {
             Self::UnsupportedMethod => "oauth_unsupported_method",
             Self::IssuerMismatch => "oauth_issuer_mismatch",
             Self::ResourceMismatch => "oauth_resource_mismatch",
+            Self::PolicyDenied => "policy_denied",
+            Self::ApprovalRequired => "approval_required",
+            Self::InvalidArguments => "argument_validation_error",
+            Self::AuditUnavailable => "audit_unavailable",
+            Self::StoreUnavailable => "store_unavailable",
+            Self::SkillMismatch => "skill_digest_mismatch",
+            Self::SkillStale => "skill_manifest_stale",
+            Self::Overloaded => "overloaded",
         }
     }
 
@@ -184,6 +200,14 @@ impl Kind {
             Self::UnsupportedMethod => -31010,
             Self::IssuerMismatch => -31011,
             Self::ResourceMismatch => -31012,
+            Self::PolicyDenied => -31013,
+            Self::ApprovalRequired => -31014,
+            Self::InvalidArguments => -31015,
+            Self::AuditUnavailable => -31016,
+            Self::StoreUnavailable => -31017,
+            Self::SkillMismatch => -31018,
+            Self::SkillStale => -31019,
+            Self::Overloaded => -31020,
         }
     }
 }

@@ -64,6 +64,14 @@ impl<'a> Reader<'a> {
         Ok(&self.text[range])
     }
 
+    /// Reads an array. `element` must read each of its values.
+    pub fn array<E: From<Error>>(
+        &mut self,
+        element: impl FnMut(&mut Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.sequence(b'[', b']', element).map(drop)
+    }
+
     /// Checks that nothing but white space is left.
     pub fn end(&mut self) -> Result<(), Error> {
         match self.peek() {

@@ -21,12 +21,14 @@ pub enum Method {
     /// One that names a task, by its name.
     Task(&'static str),
     ListTasks,
+    ListSkills,
+    GetSkill,
     /// One that weir does not know, and passes on unread.
     Other,
 }
 
 impl Method {
-    const ALL: [Self; 20] = [
+    const ALL: [Self; 22] = [
         Self::CallTool,
         Self::ReadResource,
         Self::GetPrompt,
@@ -47,6 +49,8 @@ impl Method {
         Self::Task("tasks/update"),
         Self::Task("tasks/result"),
         Self::ListTasks,
+        Self::ListSkills,
+        Self::GetSkill,
     ];
 
     /// `None` if it belongs to the other era, or could not be passed on safely.
@@ -89,6 +93,8 @@ impl Method {
             Self::Listen => "subscriptions/listen",
             Self::Task(name) => name,
             Self::ListTasks => "tasks/list",
+            Self::ListSkills => "skills/list",
+            Self::GetSkill => "skills/get",
             Self::Other => "(other)",
         }
     }
@@ -142,7 +148,9 @@ impl Method {
         let folded = name.to_ascii_lowercase();
         (1..=MAX_NAME).contains(&name.len())
             && name.bytes().all(|byte| byte.is_ascii_graphic())
-            && !folded.starts_with("tasks/")
+            && !["tasks/", "skills/", "resources/directory/"]
+                .iter()
+                .any(|family| folded.starts_with(family))
             && !(Self::ALL.iter()).any(|known| known.name().eq_ignore_ascii_case(name))
     }
 }

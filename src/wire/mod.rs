@@ -1,6 +1,7 @@
 //! What MCP and HTTP look like as bytes. Nothing here does IO or reads a clock.
 
 pub mod answer;
+pub mod cap;
 pub mod capabilities;
 pub mod content;
 pub mod envelope;
@@ -13,11 +14,14 @@ pub mod lines;
 pub mod method;
 pub mod mirror;
 pub mod namespace;
+pub mod redact;
 pub mod reply;
 pub mod revision;
 pub mod rope;
 mod scan;
+pub mod skill;
 pub mod splice;
 pub mod sse;
 #[cfg(test)]
 pub mod strategies;
+pub mod tree;

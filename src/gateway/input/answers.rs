@@ -8,10 +8,12 @@ use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::auth::{self, Caller, Purpose, Sealer};
-use crate::gateway::task;
-use crate::upstream::Asker;
-use crate::wire::envelope::Envelope;
+use crate::auth::{Caller, Purpose, Sealer};
+use crate::gateway::peer::Peer;
+use crate::gateway::siblings::Message;
+use crate::gateway::{Gateway, task};
+use crate::upstream::{Address, Asker};
+use crate::wire::rope::Rope;
 use crate::wire::{json, reply};
 
 pub struct Answers {
@@ -35,59 +37,118 @@ impl Answers {
     }
 
     /// The id under which the client sees a server's request. Both are JSON text.
-    pub fn route(&self, sealer: &Sealer, caller: &Caller, asker: &Asker, id: &str) -> String {
+    pub fn route(
+        &self,
+        (replica, sealer): (u32, &Sealer),
+        caller: &Caller,
+        asker: &Asker,
+        id: &str,
+    ) -> String {
         self.askers.get_with(asker.serial, || asker.clone());
+        let address = serde_json::json!(asker.address()).to_string();
         sealer.wrap(
             Purpose::Question,
             caller.id,
-            &[&asker.serial.to_string(), id],
+            &[
+                &replica.to_string(),
+                &asker.serial.to_string(),
+                &address,
+                id,
+            ],
         )
     }
 
     /// For a request of weir's own.
-    pub fn expect(&self, caller: &Caller) -> std::io::Result<Waiter<'_>> {
-        let key = (caller.id, format!("weir-{:032x}", auth::nonce()?));
-        let (sender, result) = oneshot::channel();
+    pub fn expect(&self, caller: &Caller, nonce: u128) -> Waiter<'_> {
+        let (key, (sender, result)) = (
+            (caller.id, format!("weir-{nonce:032x}")),
+            oneshot::channel(),
+        );
         self.waiters.lock().insert(key.clone(), sender);
-        Ok(Waiter {
+        Waiter {
             answers: self,
             key,
             result,
-        })
+        }
     }
 
-    /// A response that nobody waits for is dropped.
+    /// Takes a response to wherever it is awaited. One that nobody waits for is dropped.
     pub async fn take(
         &self,
+        gateway: &Gateway,
         sealer: &Sealer,
-        caller: &Caller,
-        (body, response): (&Bytes, &Envelope<'_>),
+        peer: &Peer<'_>,
+        (body, id): (&Bytes, &str),
     ) {
-        let Some(id) = response.id else { return };
-        let member = |name| json::get(response.text, &[name]).filter(|value| *value != "null");
-        let key = (caller.id, json::string(id).unwrap_or_default().into_owned());
-        let waiter = self.waiters.lock().remove(&key);
+        let (caller, text) = (peer.caller.id, str::from_utf8(body).unwrap_or_default());
+        let owner = match sealer.unwrap(Purpose::Question, caller, id) {
+            Some([replica, _, address, id]) if replica != gateway.replica.to_string() => {
+                if let Ok(address) = serde_json::from_str::<Address>(&address)
+                    && let Some(source) = peer.catalog.source(&address.upstream)
+                {
+                    return source
+                        .upstream
+                        .answer_at(&address, readdress(sealer, caller, body, &id))
+                        .await;
+                }
+                replica.parse().ok()
+            }
+            Some(_) => None,
+            None => json::string(id).and_then(|id| {
+                gateway.owner_of(u128::from_str_radix(id.strip_prefix("weir-")?, 16).ok()?)
+            }),
+        };
+        match owner {
+            Some(_) => {
+                _ = gateway
+                    .send(
+                        owner,
+                        &Message::Answer {
+                            caller,
+                            body: text.to_owned(),
+                        },
+                    )
+                    .await
+            }
+            None => self.take_own(sealer, caller, body).await,
+        }
+    }
+
+    /// For a response to a request that went out through this replica.
+    pub async fn take_own(&self, sealer: &Sealer, caller: u128, body: &Bytes) {
+        let Some(id) = member(body, "id") else { return };
+        let waiter = self
+            .waiters
+            .lock()
+            .remove(&(caller, json::string(id).unwrap_or_default().into_owned()));
         if let Some(waiter) = waiter {
-            let _ = waiter.send(member("result").map(str::to_owned));
-        } else if let Some([serial, id]) = sealer.unwrap(Purpose::Question, caller.id, id)
+            let _ = waiter.send(member(body, "result").map(str::to_owned));
+        } else if let Some([_, serial, _, id]) = sealer.unwrap(Purpose::Question, caller, id)
             && let Some(asker) = serial
                 .parse::<u64>()
                 .ok()
                 .and_then(|serial| self.askers.get(&serial))
         {
-            let response = match member("error") {
-                Some(error) => reply::response(&id, "error", error),
-                None => {
-                    let result =
-                        task::unseal_result(sealer, caller, member("result").unwrap_or("{}"));
-                    reply::response(&id, "result", &result)
-                }
-            };
-            asker
-                .answer(Bytes::from_owner(Charged(response.into_bytes(), body.clone())).into())
-                .await;
+            asker.answer(readdress(sealer, caller, body, &id)).await;
         }
     }
+}
+
+/// The response under the id that the server gave its request.
+fn readdress(sealer: &Sealer, caller: u128, body: &Bytes, id: &str) -> Rope {
+    let response = match member(body, "error") {
+        Some(error) => reply::response(id, "error", error),
+        None => reply::response(
+            id,
+            "result",
+            &task::unseal_result(sealer, caller, member(body, "result").unwrap_or("{}")),
+        ),
+    };
+    Bytes::from_owner(Charged(response.into_bytes(), body.clone())).into()
+}
+
+fn member<'a>(response: &'a Bytes, name: &str) -> Option<&'a str> {
+    json::get(str::from_utf8(response).ok()?, &[name]).filter(|value| *value != "null")
 }
 
 /// A message that keeps the body it was made from, and so that body's charge, while it is queued.

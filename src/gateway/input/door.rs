@@ -12,6 +12,7 @@ use crate::auth::{Caller, Sealer};
 use crate::catalog::Source;
 use crate::gateway::client::Client;
 use crate::gateway::downstream::{Downstream, Part};
+use crate::gateway::gate::Witness;
 use crate::gateway::{Gateway, Request};
 use crate::limits::budget::Share;
 use crate::upstream::{Asker, Recipient};
@@ -24,8 +25,9 @@ use crate::wire::splice::{Kind, Summary};
 pub struct Door {
     client: u128,
     way: Way,
-    /// What the server was told that it may ask for.
+    /// What the server may ask for.
     declared: Capabilities,
+    witness: Option<Witness>,
     /// The client's own, as JSON text.
     progress_token: Option<CompactString>,
     share: Arc<Share>,
@@ -45,7 +47,12 @@ enum Way {
 }
 
 impl Door {
-    pub(in crate::gateway) fn new(request: &Request<'_>, source: &Source) -> Arc<Self> {
+    pub(in crate::gateway) fn new(
+        request: &Request<'_>,
+        source: &Source,
+        grants: Capabilities,
+        witness: Option<Witness>,
+    ) -> Arc<Self> {
         let questions = request.entry.origin().and_then(|origin| origin.questions());
         Arc::new(Self {
             // Without a session nothing says that two calls come from one client.
@@ -60,7 +67,8 @@ impl Door {
                 },
                 (None, None) => Way::Closed,
             },
-            declared: source.declares(request.peer.capabilities),
+            declared: request.peer.capabilities.and(grants),
+            witness,
             progress_token: request.envelope.progress_token.map(Into::into),
             share: source.upstream.share().clone(),
             has_asked: AtomicBool::new(false),
@@ -95,6 +103,13 @@ impl Door {
             json::get(message, &["method"])?,
             json::get(message, &["params"]),
         );
+        if let Some(witness) = self
+            .witness
+            .as_ref()
+            .filter(|_| Capabilities::SAMPLING.permits(method, ""))
+        {
+            witness();
+        }
         self.declared
             .permits(method, params.unwrap_or_default())
             .then_some(())?;
@@ -112,7 +127,11 @@ impl Door {
         else {
             return None;
         };
-        let route = |id| gateway.answers.route(sealer, caller, asker, id);
+        let route = |id| {
+            gateway
+                .answers
+                .route((gateway.replica, sealer), caller, asker, id)
+        };
         match summary.kind? {
             // Written anew, so that a repeated key cannot show the client another method.
             Kind::Request => {

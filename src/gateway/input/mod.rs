@@ -27,9 +27,9 @@ use super::downstream::{Downstream, Part};
 use super::flight::Flight;
 use super::refusal::Refusal;
 use super::sequel::Sequel;
-use super::{Request, bridge};
+use super::{Request, bridge, siblings};
 use crate::auth::{Purpose, Sealer};
-use crate::catalog::{Source, Target};
+use crate::catalog::Target;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::{Failure, Kind};
 use crate::wire::input::{self, Required};
@@ -52,16 +52,22 @@ pub enum Watch {
 }
 
 impl Watch {
+    /// If weir `must_see` the questions, it watches even where it would change nothing.
     #[inline]
-    pub fn new(request: &Request<'_>, source: &Source, era: Era) -> Option<Box<Self>> {
+    pub fn new(
+        request: &Request<'_>,
+        grants: Capabilities,
+        era: Era,
+        must_see: bool,
+    ) -> Option<Box<Self>> {
         // A legacy server has no rounds, but a modern client would take its word for one.
         let has_rounds = request.method.has_rounds() && era == Era::Modern;
         if request.peer.era == Era::Legacy {
             return has_rounds.then(|| Box::new(Self::Rounds(request.body.clone())));
         }
-        let withheld = bridge::withheld(request, source.config.grants);
+        let withheld = bridge::withheld(request, grants);
         let is_sealed = has_rounds && request.snapshot.callers.only().is_none();
-        (is_sealed || withheld != Capabilities::NONE).then(|| {
+        (is_sealed || must_see || withheld != Capabilities::NONE).then(|| {
             let sealer = is_sealed.then(|| request.snapshot.sealer.clone());
             Box::new(Self::Guard { withheld, sealer })
         })
@@ -115,6 +121,11 @@ fn restore(
     if let Some(visit) = Visit::resume(request, target, state) {
         return Ok(Some(Sequel::Attend(visit)));
     }
+    if let Some(visit) =
+        json::string(state).and_then(|state| siblings::Visit::new(request, &target.source, &state))
+    {
+        return Ok(Some(Sequel::Travel(visit)));
+    }
     if let Some([upstream, state]) =
         snapshot
             .sealer
@@ -137,10 +148,14 @@ fn restore(
         }
         (Era::Legacy, Era::Legacy) => Ok(None),
         (_, Era::Modern) if snapshot.callers.only().is_some() => Ok(None),
-        _ => Err(Refusal::bad_params(
-            "This requestState is not valid, or its call has ended; start the call again without it",
-        )),
+        _ => Err(stale_state()),
     }
+}
+
+pub fn stale_state() -> Refusal {
+    Refusal::bad_params(
+        "This requestState is not valid, or its call has ended; start the call again without it",
+    )
 }
 
 /// Acts on a response that asks for input. `rest` is what the client has not been sent of it.
@@ -179,6 +194,13 @@ enum Outcome {
 fn screen(flight: &mut Flight<'_>, message: String) -> Result<Outcome, Refusal> {
     let result = json::get(&message, &["result"]).unwrap_or_default();
     let required = Required::parse(result);
+    if let Some(witness) = flight.witness() {
+        required
+            .requests
+            .iter()
+            .filter(|ask| Capabilities::SAMPLING.permits(ask.method, ask.params))
+            .for_each(|_| witness());
+    }
     match flight.watch.take().map(|watch| *watch) {
         Some(Watch::Rounds(body)) if required.ends_round => Ok(Outcome::Round(Box::new(
             Round::new(flight, body, result.to_owned()),

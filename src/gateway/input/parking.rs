@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::auth;
+use crate::auth::Caller;
 use crate::catalog::{Source, Target};
 use crate::gateway::client::Client;
 use crate::gateway::downstream::{Downstream, Part};
@@ -50,6 +50,24 @@ struct Call {
 }
 
 impl Lot {
+    pub fn count(&self) -> usize {
+        self.0.lock().values().map(HashMap::len).sum()
+    }
+
+    /// Whose call is parked under `state`, if it is that of a caller with this id.
+    pub fn caller(&self, id: u128, state: &str) -> Option<Arc<Caller>> {
+        Some(
+            self.0
+                .lock()
+                .get(&id)?
+                .get(state)?
+                .call
+                .label
+                .caller
+                .clone(),
+        )
+    }
+
     fn park(gateway: &Arc<Gateway>, state: &str, call: Call, lifetime: Duration) -> bool {
         let (caller, mut lot) = (call.label.caller.id, gateway.parked.0.lock());
         let calls = lot.entry(caller).or_default();
@@ -285,7 +303,7 @@ impl Visit {
 
     fn park(self, gateway: &Arc<Gateway>) -> Result<Rope, Refusal> {
         let (state, label) = (
-            format!("weir-{:032x}", auth::nonce()?),
+            format!("weir-{:032x}", gateway.nonce()?),
             self.call.label.clone(),
         );
         let requests = (self.call.open.iter()).map(|(key, question)| (*key, &question.request));

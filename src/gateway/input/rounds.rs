@@ -41,7 +41,7 @@ impl Round {
             body,
             result,
             id: flight.rules.client_id.clone(),
-            declared: flight.call.party.declared,
+            declared: flight.call.party.declared.and(flight.grants()),
             source: flight.source.clone(),
             label: flight.label.clone(),
             _hold: hold,
@@ -85,7 +85,10 @@ impl Round {
         client.begin_call(now, deadline);
         client.may_leave = false;
         for ask in &requests {
-            let waiter = (gateway.answers.expect(&self.label.caller)).map_err(|error| {
+            let waiter = (gateway
+                .nonce()
+                .map(|nonce| gateway.answers.expect(&self.label.caller, nonce)))
+            .map_err(|error| {
                 unbridgeable("asked for input that weir could not pass on").because(error)
             })?;
             let (id, method) = (

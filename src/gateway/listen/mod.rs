@@ -2,6 +2,7 @@
 //! `subscriptions/listen`.
 
 mod mailbox;
+mod news;
 mod sessions;
 mod stream;
 
@@ -13,13 +14,15 @@ use http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use self::mailbox::Mailbox;
+pub use self::news::{News, hear, tell};
 pub use self::sessions::Sessions;
 use self::stream::Form;
 pub use self::stream::{Stream, pause};
 use super::admission::{Admitted, Endpoint};
+use super::pipe::{Origin, Pass};
 use super::refusal::Refusal;
 use super::sequel::Sequel;
-use super::{Gateway, Request, aim, login, pipe};
+use super::{Gateway, Request, aim, gate, login, pipe};
 use crate::catalog::{self, Unsubscribed};
 use crate::wire::json;
 use crate::wire::level::Level;
@@ -36,7 +39,19 @@ pub fn open(gateway: &Arc<Gateway>, admitted: &Admitted<'_>) -> Result<Sequel, R
     }
     admitted.check_session()?;
     let client = admitted.session.ok_or_else(needs_session)?;
-    let mailbox = gateway.sessions.open(client.nonce).mailbox.clone();
+    let session = gateway.sessions.open(client.nonce);
+    if gateway.fleet.is_some() {
+        let origin = Origin::Inner {
+            request_id: fastrand::u64(..),
+            is_script: false,
+        };
+        *session.listener.lock() = Some(Pass {
+            session: Some(client),
+            ..Pass::plain(&admitted.caller, admitted.only(), origin)
+        });
+        tell(gateway, client.nonce, || News::Opened);
+    }
+    let mailbox = session.mailbox.clone();
     Ok(Sequel::Listen(Stream::new(
         mailbox,
         client.capabilities,
@@ -96,16 +111,30 @@ pub(super) async fn add_resource(request: &Request<'_>) -> Result<(), Refusal> {
     if subscriptions.len() >= MAX_SUBSCRIPTIONS && !subscriptions.contains_key(&*uri) {
         return Err(too_many());
     }
+    if request.entry.head().is_some() {
+        tell(request.gateway, client.nonce, || {
+            News::Subscribed(uri.to_string())
+        });
+    }
     subscriptions.insert(uri.into(), subscription);
     Ok(())
 }
 
 /// For `resources/unsubscribe`.
 pub(super) fn remove_resource(request: &Request<'_>) {
-    let session =
-        (request.peer.session).and_then(|client| request.gateway.sessions.get(client.nonce));
-    if let Some((session, uri)) = session.zip(request.envelope.uri.and_then(json::string)) {
-        session.subscriptions.lock().remove(&*uri);
+    if let Some((client, uri)) = request
+        .peer
+        .session
+        .zip(request.envelope.uri.and_then(json::string))
+    {
+        request
+            .gateway
+            .sessions
+            .get(client.nonce)
+            .inspect(|session| drop(session.subscriptions.lock().remove(&*uri)));
+        tell(request.gateway, client.nonce, || {
+            News::Unsubscribed(uri[..uri.floor_char_boundary(16 * 1024)].to_owned())
+        });
     }
 }
 
@@ -116,6 +145,9 @@ pub(super) async fn set_level(request: &Request<'_>) -> Result<(), Refusal> {
     let peer = &request.peer;
     if let Some(client) = peer.session {
         *request.gateway.sessions.open(client.nonce).level.lock() = Some(level);
+        tell(request.gateway, client.nonce, || {
+            News::Level(json::quote(level.as_str()))
+        });
         let sources = request.peer.catalog.visible(peer.viewer());
         let told = sources.map(|source| source.upstream.want_logs(peer.party(source), level));
         let _ = tokio::time::timeout(LEVEL_WAIT, join_all(told)).await;
@@ -130,6 +162,7 @@ async fn watch(
     mailbox: &Arc<Mailbox>,
 ) -> Result<Subscription, Refusal> {
     let target = aim::route(request, Kind::Resource, uri).await?;
+    gate::check_subscription(request, &target)?;
     let (source, uri) = (&target.source, target.original());
     let charge = (request.gateway.sessions.subscribed)
         .take(
@@ -137,7 +170,10 @@ async fn watch(
             (2 * uri.len() + SUBSCRIPTION_SIZE) as u32,
         )
         .ok_or_else(|| Refusal::bad_params("This caller's subscriptions take 16 MiB already"))?;
-    let subscriber = (request.peer.party(source), request.peer.era);
+    let subscriber = (
+        source.upstream.watcher(request.peer.party(source)),
+        request.peer.era,
+    );
     let subscribed = source
         .topics
         .subscribe(subscriber, uri, mailbox.clone())

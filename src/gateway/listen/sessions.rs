@@ -31,6 +31,8 @@ impl Default for Sessions {
 pub struct Session {
     pub mailbox: Arc<Mailbox>,
     pub(super) level: Mutex<Option<Level>>,
+    /// Who opened its stream here, where there are other replicas.
+    pub(super) listener: Mutex<Option<crate::gateway::pipe::Pass>>,
     /// By the URI that the client gave.
     pub(super) subscriptions: Mutex<HashMap<Box<str>, Subscription>>,
 }

@@ -151,7 +151,7 @@ fn update(
     params: &str,
 ) -> Option<String> {
     let source =
-        (catalog.source(upstream)).filter(|source| source.permits_uri(uri, viewer.caller))?;
+        (catalog.source(upstream)).filter(|source| catalog.may_read(source, uri, viewer.caller))?;
     let uri = match (&source.namespace, viewer.only) {
         (Some(namespace), None) => namespace.apply(&json::quote(uri)),
         _ => json::quote(uri),

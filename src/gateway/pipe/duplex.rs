@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Inlet, Origin, Outlet, Pass, batch};
-use crate::auth::{self, Caller};
+use crate::auth::Caller;
 use crate::catalog::Source;
 use crate::gateway::admission::Entry;
 use crate::gateway::downstream::Downstream;
@@ -51,7 +51,7 @@ impl Duplex {
             gateway: gateway.clone(),
             inlet,
             pass: Mutex::new(pass),
-            nonce: auth::nonce()?,
+            nonce: gateway.nonce()?,
             calls: Arc::default(),
             tasks: TaskTracker::new(),
             listener: Mutex::new(None),
@@ -63,6 +63,10 @@ impl Duplex {
     pub async fn take(&self, body: Bytes) -> Result<(), Refusal> {
         let pass = self.pass.lock().clone();
         self.take_under(pass, body).await
+    }
+
+    pub(super) fn pass(&self) -> Pass {
+        self.pass.lock().clone()
     }
 
     /// Whether a request under `pass` is from the client of this stream.

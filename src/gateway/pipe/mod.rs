@@ -48,6 +48,11 @@ pub enum Origin {
     Batch,
     Sse,
     Stdio,
+    /// One of weir's own making.
+    Inner {
+        request_id: u64,
+        is_script: bool,
+    },
     /// With the way for the server's questions.
     Parked(mpsc::Sender<Question>),
 }
@@ -68,7 +73,7 @@ impl Pass {
         }
     }
 
-    fn plain(caller: &Arc<Caller>, only: Option<&Arc<Source>>, origin: Origin) -> Self {
+    pub(super) fn plain(caller: &Arc<Caller>, only: Option<&Arc<Source>>, origin: Origin) -> Self {
         Self {
             caller: caller.clone(),
             only: only.map(|source| source.name().into()),

@@ -15,6 +15,7 @@ use crate::gateway::admission::{Admitted, Entry};
 use crate::gateway::client::Client;
 use crate::gateway::downstream::{Downstream, Part};
 use crate::gateway::refusal::Refusal;
+use crate::gateway::siblings::Message;
 use crate::gateway::{Gateway, listen};
 
 /// The open streams, by their sessions' nonces.
@@ -22,7 +23,39 @@ use crate::gateway::{Gateway, listen};
 pub struct Streams(Mutex<HashMap<u128, Arc<Duplex>>>);
 
 impl Streams {
-    pub async fn post(&self, stream: u128, pass: Pass, body: Bytes) -> Result<(), Refusal> {
+    /// For a message that another replica has admitted.
+    pub async fn take(
+        &self,
+        stream: u128,
+        (caller, only): (u128, Option<&str>),
+        headers: &[(String, String)],
+        body: Bytes,
+    ) {
+        let Some(duplex) = self.0.lock().get(&stream).cloned() else {
+            return;
+        };
+        let headers = headers
+            .iter()
+            .filter_map(|(name, value)| name.parse().ok().zip(value.parse().ok()))
+            .collect();
+        let pass = Pass {
+            headers,
+            ..duplex.pass()
+        };
+        if (pass.caller.id, pass.only.as_deref()) == (caller, only)
+            && let Err(refusal) = duplex.take_under(pass, body).await
+        {
+            duplex.refuse(refusal).await;
+        }
+    }
+
+    pub async fn post(
+        &self,
+        gateway: &Gateway,
+        stream: u128,
+        pass: Pass,
+        body: Bytes,
+    ) -> Result<(), Refusal> {
         let duplex = self.0.lock().get(&stream).cloned();
         let gone = || {
             Refusal::http(
@@ -30,6 +63,24 @@ impl Streams {
                 "This stream has ended; open /sse again",
             )
         };
+        if let owner @ Some(_) = gateway.owner_of(stream) {
+            let headers = pass.headers.iter().filter_map(|(name, value)| {
+                Some((name.to_string(), value.to_str().ok()?.to_owned()))
+            });
+            let message = Message::Post {
+                stream,
+                caller: pass.caller.id,
+                only: pass.only.as_deref().map(str::to_owned),
+                headers: headers.collect(),
+                body: String::from_utf8(body.into())
+                    .map_err(|_| crate::wire::envelope::Error::NotUtf8)?,
+            };
+            return gateway
+                .send(owner, &message)
+                .await
+                .then_some(())
+                .ok_or_else(gone);
+        }
         let duplex = duplex
             .filter(|duplex| duplex.is_for(&pass))
             .ok_or_else(gone)?;

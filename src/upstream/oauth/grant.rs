@@ -365,3 +365,25 @@ const TURN_POLL: Duration = Duration::from_millis(50);
 const PACE: Duration = Duration::from_secs(1);
 /// A token that is this close to its expiry might not reach the upstream in time.
 const LAST_SECONDS: u64 = 1;
+
+impl Stored {
+    /// In words.
+    pub fn state(&self) -> String {
+        match self
+            .tokens
+            .as_ref()
+            .map(|tokens| (&tokens.refresh, tokens.expires_at))
+        {
+            _ if !self.wanted_scopes.is_empty() => {
+                format!("needs a login that adds {}", self.wanted_scopes.join(" "))
+            }
+            Some((Some(_), _) | (None, None)) => "logged in".into(),
+            Some((None, Some(at))) if super::now() < at => {
+                let at =
+                    std::time::UNIX_EPOCH + std::time::Duration::from_secs(at.min(u32::MAX.into()));
+                format!("logged in until {}", humantime::format_rfc3339_seconds(at))
+            }
+            _ => "needs a login; the last one has lapsed".into(),
+        }
+    }
+}

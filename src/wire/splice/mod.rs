@@ -184,6 +184,7 @@ impl Splice {
             Place::Result => self.summary.classify(Kind::Result)?,
             Place::Error => self.summary.classify(Kind::Error)?,
             Place::ResultType => self.era_fields.result_type = true,
+            Place::IsError => self.summary.is_error = first == b't',
             Place::Ttl => self.era_fields.ttl = true,
             Place::CacheScope => self.era_fields.cache_scope = true,
             Place::Input if first != b'n' => self.summary.asks_input = true,

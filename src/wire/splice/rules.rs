@@ -26,6 +26,8 @@ pub struct Rules {
     pub bridge: Bridge,
     /// Report a result that asks for input, wherever in it that shows.
     pub watches_input: bool,
+    /// Read to the end of a result, to learn whether it is an error.
+    pub reads_outcome: bool,
     /// The client's revision, if it lacks some kinds of content.
     pub old_revision: Option<Revision>,
     /// Gives the task id that the client sees.
@@ -41,6 +43,7 @@ impl Rules {
             || self.private
             || self.bridge != Bridge::None
             || self.watches_input
+            || self.reads_outcome
             || self.old_revision.is_some()
             || self.task_ids.is_some()
     }
@@ -76,6 +79,7 @@ pub(super) enum Place {
     /// A task, or a list of them, or a mention of one.
     Task,
     TaskId,
+    IsError,
     ResultType,
     Ttl,
     CacheScope,
@@ -108,6 +112,7 @@ impl Place {
             (Self::Params, b"progressToken") => Self::ProgressToken,
             (Self::Error, b"code") => Self::Code,
             (Self::Result, b"resultType") => Self::ResultType,
+            (Self::Result, b"isError") => Self::IsError,
             (Self::Result, b"ttlMs") => Self::Ttl,
             (Self::Result, b"cacheScope") => Self::CacheScope,
             (Self::Result, b"structuredContent") if to_legacy => Self::Structured,

@@ -18,6 +18,8 @@ pub struct Summary {
     pub asks_input: bool,
     /// It has content that the client's revision lacks.
     pub is_too_new: bool,
+    /// A tool says that it has failed.
+    pub is_error: bool,
 }
 
 impl Summary {

@@ -1,0 +1,115 @@
+//! `weir doctor`.
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+
+use super::output::{self, Output};
+use crate::admin::diagnosis::{self, Diagnosis};
+
+/// Without `names`, it tries all.
+pub async fn run(path: &Path, names: &[String], out: Output) -> Result<bool> {
+    super::with_gateway(path, async |gateway| {
+        let snapshot = gateway.snapshot();
+        let named = |name: &String| {
+            snapshot
+                .catalog
+                .source(name)
+                .cloned()
+                .with_context(|| format!("no upstream named {name:?} is enabled"))
+        };
+        let sources = match names {
+            [] => snapshot.catalog.sources().to_vec(),
+            names => names.iter().map(named).collect::<Result<_>>()?,
+        };
+        let done = RefCell::new(Vec::new());
+        let all = stream::iter(&sources)
+            .map(diagnosis::examine)
+            .buffered(AT_ONCE)
+            .for_each(async |diagnosis| done.borrow_mut().push(diagnosis));
+        let waited_for = || {
+            sources
+                .get(done.borrow().len())
+                .map_or(String::new(), |source| format!("trying {}", source.name()))
+        };
+        output::with_progress(waited_for, all).await;
+        let (upstreams, mut lines) = (done.into_inner(), Vec::new());
+        let failed = upstreams.iter().filter(|diagnosis| !diagnosis.ok).count();
+        let store = match &snapshot.catalog.context().vault.fleet {
+            Some(fleet) => Some(
+                fleet
+                    .ping()
+                    .await
+                    .map_or_else(|error| error.to_string(), |()| "ok".into()),
+            ),
+            None => None,
+        };
+        lines.extend(upstreams.iter().map(describe));
+        lines.extend(
+            snapshot
+                .disabled
+                .iter()
+                .filter(|_| names.is_empty())
+                .map(|name| format!("{name}: not enabled\n")),
+        );
+        lines.extend(store.iter().map(|state| format!("store: {state}\n")));
+        lines.push(format!(
+            "{} of {} working",
+            upstreams.len() - failed,
+            output::count(upstreams.len(), "upstream")
+        ));
+        let ok = failed == 0 && store.as_ref().is_none_or(|state| state == "ok");
+        out.show(
+            &json!({ "ok": ok, "upstreams": upstreams, "store": store }),
+            || lines.join("\n"),
+        );
+        Ok(ok)
+    })
+    .await
+}
+
+fn describe(diagnosis: &Diagnosis) -> String {
+    let mut text = format!(
+        "{}: {}",
+        diagnosis.upstream,
+        if diagnosis.ok { "ok" } else { "FAILED" }
+    );
+    if let (Some(era), Some(latency)) = (diagnosis.era, diagnosis.latency_ms) {
+        let counts: Vec<_> = diagnosis
+            .counts
+            .iter()
+            .rev()
+            .map(|(kind, count)| format!("{count} {kind}"))
+            .collect();
+        text += &format!(", {era} era, listed in {latency} ms: {}", counts.join(", "));
+    }
+    for finding in &diagnosis.stages {
+        let place = finding
+            .address
+            .as_ref()
+            .zip(finding.duration_ms)
+            .map(|(address, millis)| format!("  {address}, {millis} ms"));
+        text += &format!(
+            "\n  {:10}{}{}",
+            finding.stage,
+            if finding.ok { "ok" } else { "FAILED" },
+            place.unwrap_or_default()
+        );
+        if let Some((cause, fix)) = finding.cause.as_ref().zip(finding.fix.as_ref()) {
+            text += &format!(
+                "\n    cause: {}\n    fix:   {fix}",
+                cause.replace('\n', "\n           ")
+            );
+        }
+    }
+    text += &format!("\n  breaker   {}\n", diagnosis.breaker);
+    diagnosis
+        .notes
+        .iter()
+        .fold(text, |text, note| text + "  note      " + note + "\n")
+}
+
+const AT_ONCE: usize = 16;

@@ -1,0 +1,193 @@
+//! `weir import`.
+
+mod dotenv;
+mod server;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::{Value, json};
+
+use self::dotenv::Dotenv;
+use self::server::{Converted, member};
+use super::output::{self, Output};
+use crate::config::Editor;
+use crate::{auth, edge};
+
+pub async fn run(path: &Path, file: &Path, out: Output) -> Result<bool> {
+    let text = fs::read_to_string(file)
+        .with_context(|| format!("cannot read {} as UTF-8 text", file.display()))?;
+    let document: Value = jsonc_parser::parse_to_serde_value(
+        text.trim_start_matches('\u{feff}'),
+        &Default::default(),
+    )
+    .map_err(|error| anyhow!("{} is not JSON: {error}", file.display()))?;
+    let holder = member(&document, &["mcp"]).unwrap_or(&document);
+    let servers = member(holder, &["mcpServers", "servers"])
+        .and_then(Value::as_object)
+        .filter(|servers| !servers.is_empty());
+    let servers = servers.with_context(|| {
+        format!(
+            r#"{} has no servers under "mcpServers" or "servers""#,
+            file.display()
+        )
+    })?;
+
+    let (mut editor, mut dotenv) = (Editor::open(path)?, Dotenv::open(path)?);
+    let caller = add_caller(&mut editor, &mut dotenv)?;
+    editor.check()?;
+    let existing: Vec<_> = editor
+        .upstreams()
+        .into_iter()
+        .map(|upstream| upstream["name"].clone())
+        .collect();
+    let (mut added, mut skipped, mut names) = (Vec::new(), Vec::new(), Vec::new());
+    for (original, server) in servers {
+        let name = safe_name(original, &names);
+        names.push(name.clone());
+        let mut trial = dotenv.clone();
+        let outcome = (|| {
+            ensure!(
+                !existing.contains(&name.as_str().into()),
+                "the config has an upstream named {name} already"
+            );
+            let Converted { keys, notes } = server::convert(&name, server, file, &mut trial)?;
+            editor.add("upstream", &keys)?;
+            let fault = editor.check().err().map(|error| {
+                error
+                    .to_string()
+                    .rsplit("error: upstream.")
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned()
+            });
+            fault.map_or(Ok(notes), |fault| {
+                editor.remove(&name).and(Err(anyhow!(fault)))
+            })
+        })();
+        match outcome {
+            Ok(notes) => {
+                dotenv = trial;
+                added.push(json!({ "name": name, "from": original, "notes": notes }));
+            }
+            Err(reason) => {
+                skipped.push(json!({ "from": original, "reason": format!("{reason:#}") }))
+            }
+        }
+    }
+    let mut reload = None;
+    if !added.is_empty() {
+        dotenv.save()?;
+        editor.save()?;
+        drop(editor);
+        reload = edge::reload(path).await?;
+    }
+    let arguments = json!(["stdio", "-c", std::path::absolute(path)?]);
+    let client = json!({ "mcpServers": { "weir": { "command": std::env::current_exe()?, "args": arguments } } });
+    let report = json!({ "added": added, "skipped": skipped, "token_env": caller, "variables": dotenv.added, "client": client, "reload": reload });
+    out.show(&report, || {
+        describe(&report, path) + &reload.as_ref().map(output::describe).unwrap_or_default()
+    });
+    Ok(!added.is_empty())
+}
+
+/// Gives a file that admits nobody a first caller. Returns the variable that has its token.
+pub fn ensure_caller(editor: &mut Editor, path: &Path) -> Result<Option<String>> {
+    let mut dotenv = Dotenv::open(path)?;
+    let variable = add_caller(editor, &mut dotenv)?;
+    editor.check()?;
+    dotenv.save().map(|()| variable)
+}
+
+/// A new file also gets the status page.
+fn add_caller(editor: &mut Editor, dotenv: &mut Dotenv) -> Result<Option<String>> {
+    let contents = editor.contents();
+    if contents.get("caller").is_some() || contents.get("auth").is_some() {
+        return Ok(None);
+    }
+    let mut token = |name| {
+        anyhow::Ok(dotenv.add(
+            name,
+            &format!("{:032x}{:032x}", auth::nonce()?, auth::nonce()?),
+        ))
+    };
+    if editor.is_new() {
+        editor.add_table("server", json!({ "listen": "127.0.0.1:8080" }))?;
+        editor.add_table(
+            "admin",
+            json!({ "listen": "127.0.0.1:9090", "token_env": token("WEIR_ADMIN_TOKEN")? }),
+        )?;
+    }
+    let variable = token("WEIR_TOKEN")?;
+    editor.add(
+        "caller",
+        &serde_json::from_value(json!({ "name": "me", "token_env": variable }))?,
+    )?;
+    Ok(Some(variable))
+}
+
+fn safe_name(original: &str, taken: &[String]) -> String {
+    let words: Vec<_> = original
+        .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
+        .filter(|word| !word.is_empty())
+        .collect();
+    let stem = Some(words.join("-").to_lowercase())
+        .filter(|stem| !stem.is_empty())
+        .unwrap_or("server".into());
+    let stem = &stem[..stem.len().min(32)];
+    (1..)
+        .map(|number| {
+            if number == 1 {
+                stem.to_owned()
+            } else {
+                format!("{stem}-{number}")
+            }
+        })
+        .find(|name| !taken.contains(name))
+        .unwrap_or_default()
+}
+
+fn describe(report: &Value, path: &Path) -> String {
+    let each = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let mut lines = Vec::new();
+    for added in each(&report["added"]) {
+        let origin = if added["name"] == added["from"] {
+            String::new()
+        } else {
+            format!(" (was {})", added["from"])
+        };
+        lines.push(format!("added    {}{origin}", text(&added["name"])));
+        lines.extend(
+            each(&added["notes"])
+                .iter()
+                .map(|note| format!("         {}", text(note))),
+        );
+    }
+    lines.extend(
+        each(&report["skipped"])
+            .iter()
+            .map(|skipped| format!("skipped  {}: {}", skipped["from"], text(&skipped["reason"]))),
+    );
+    if each(&report["added"]).is_empty() {
+        return lines.join("\n") + "\nNothing was changed.";
+    }
+    lines.push(format!("\nWrote {}.", path.display()));
+    if let variables @ [_, ..] = &each(&report["variables"])[..] {
+        lines.push(format!(
+            "The .env beside it, which only you can read, has {}.",
+            variables.iter().map(text).collect::<Vec<_>>().join(", ")
+        ));
+    }
+    lines.push(format!(
+        "\nIn your client, put this in place of those servers:\n\n{}\n",
+        report["client"]
+    ));
+    if let Some(variable) = report["token_env"].as_str() {
+        lines.push(format!(
+            "Or run `weir serve`, and point the client at /mcp with the bearer token in {variable}."
+        ));
+    }
+    lines.join("\n") + "\nNext: `weir doctor`.\n"
+}

@@ -1,0 +1,119 @@
+//! How commands print: for people or as JSON, and never a peer's control characters.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::edge::Reload;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub is_json: bool,
+}
+
+impl Output {
+    pub fn show(self, value: &impl Serialize, text: impl FnOnce() -> String) {
+        match self.is_json {
+            true => print(&serde_json::to_string_pretty(value).unwrap_or_default()),
+            false => print(&plain(&text())),
+        }
+    }
+
+    /// Returns whether it succeeded.
+    pub fn reload(self, reload: &Reload) -> bool {
+        self.show(reload, || describe(reload));
+        reload.errors.is_empty()
+    }
+}
+
+pub fn describe(reload: &Reload) -> String {
+    let outcome = match reload.errors.is_empty() {
+        true => format!(
+            "Reloaded: {}, {}.",
+            count(reload.upstreams, "upstream"),
+            count(reload.callers, "caller")
+        ),
+        false => "The running weir refused the file, and serves as before.".to_owned(),
+    };
+    [&reload.errors[..], &reload.warnings, &[outcome]]
+        .concat()
+        .join("\n")
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A reader that has left, as `head` does, is no error.
+pub fn print(text: &str) {
+    if !text.is_empty() {
+        let _ = writeln!(std::io::stdout(), "{}", text.trim_end());
+    }
+}
+
+/// Writes out what a terminal would act on, or a person would not see.
+pub fn plain(text: &str) -> String {
+    let is_hidden = |letter: char| {
+        (letter.is_control() && !"\n\t".contains(letter))
+            || matches!(letter, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    };
+    text.chars()
+        .map(|letter| {
+            if is_hidden(letter) {
+                letter.escape_unicode().to_string()
+            } else {
+                letter.into()
+            }
+        })
+        .collect()
+}
+
+/// Each cell stays on its line.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows
+        .into_iter()
+        .map(|row| row.map(|cell| cell.replace(['\n', '\t'], " ")))
+        .collect();
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(MAX_WIDTH)
+    });
+    let line = |row: &[String; N]| {
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
+            .trim_end()
+            .to_owned()
+            + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Says on a terminal what is being waited for, if that takes a while.
+pub async fn with_progress<T>(what: impl Fn() -> String, work: impl Future<Output = T>) -> T {
+    let (mut work, mut seconds) = (std::pin::pin!(work), 0);
+    loop {
+        let outcome = tokio::time::timeout(Duration::from_secs(1), &mut work).await;
+        if std::io::stderr().is_terminal() {
+            seconds += 1;
+            eprint!(
+                "\r\x1b[K{}",
+                if outcome.is_err() {
+                    format!("{} ({seconds} s)", what())
+                } else {
+                    String::new()
+                }
+            );
+        }
+        if let Ok(outcome) = outcome {
+            return outcome;
+        }
+    }
+}
+
+const MAX_WIDTH: usize = 64;

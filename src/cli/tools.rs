@@ -1,0 +1,149 @@
+//! `weir tools` and `weir call`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::output::{self, Output};
+use crate::admin::operations::{self, Plan, Tool};
+use crate::wire::json;
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Show what this [[caller]] sees. Default: the only one, or else all that any may see
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// Also list those that are left out, each with the reason
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct CallArgs {
+    /// As `weir tools` lists it
+    tool: String,
+    /// A JSON object, or - to read one from standard input
+    #[arg(default_value = "{}", value_name = "JSON")]
+    arguments: String,
+    /// The [[caller]] to act as. Default: the only one
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+}
+
+pub async fn list(path: &Path, args: ListArgs, out: Output) -> Result<()> {
+    let tools = super::with_gateway(path, async |gateway| {
+        let snapshot = gateway.snapshot();
+        let caller = operations::viewer(&snapshot, args.caller.as_deref())?;
+        Ok(output::with_progress(
+            || "listing the upstreams".into(),
+            operations::tools(&snapshot, &caller),
+        )
+        .await)
+    });
+    let mut tools = tools.await?;
+    let left_out = tools.iter().filter(|tool| tool.reason.is_some()).count();
+    tools.retain(|tool| args.all || tool.reason.is_none());
+    out.show(&json!({ "tools": tools, "left_out": left_out }), || {
+        output::table(tools.iter().map(row))
+    });
+    if left_out > 0 && !args.all && !out.is_json {
+        eprintln!("Some are left out; --all says which, and why.");
+    }
+    Ok(())
+}
+
+fn row(tool: &Tool) -> [String; 2] {
+    let summary = tool
+        .description
+        .lines()
+        .find(|line| !line.trim().is_empty())
+        .unwrap_or_default()
+        .trim();
+    let summary = &summary[..summary.floor_char_boundary(100)];
+    let text = match (tool.reason.zip(tool.detail.as_ref()), tool.decision) {
+        (Some((reason, detail)), _) => format!("LEFT OUT ({reason}): {detail}"),
+        (_, Some(decision)) if decision != "allow" => format!("[{decision}] {summary}"),
+        _ => summary.to_owned(),
+    };
+    [tool.name.clone(), text]
+}
+
+pub async fn call(path: &Path, mut args: CallArgs, out: Output) -> Result<bool> {
+    if args.arguments == "-" {
+        args.arguments = std::io::read_to_string(std::io::stdin())?;
+    }
+    super::with_gateway(path, async |gateway| {
+        let caller = operations::caller(&gateway.snapshot(), args.caller.as_deref())?;
+        let work = async {
+            anyhow::Ok(
+                Plan::new(gateway, caller, &args.tool, &args.arguments)
+                    .await?
+                    .run(gateway)
+                    .await,
+            )
+        };
+        let (answer, receipt) =
+            output::with_progress(|| format!("calling {}", args.tool), work).await?;
+        let member = |name| (name, json::get(&answer.message, &[name]));
+        match (out.is_json, member("result").1) {
+            (true, _) => output::print(&json::with(
+                "{}",
+                &[
+                    ("receipt", Some(&receipt.to_string())),
+                    member("result"),
+                    member("error"),
+                ],
+            )),
+            (false, Some(result)) => output::print(&output::plain(&render(result))),
+            (false, None) => {
+                eprintln!(
+                    "error: {}",
+                    output::plain(
+                        &json::text(&answer.message, &["error", "message"]).unwrap_or_default()
+                    )
+                );
+                // An agent is not told of addresses and the like, but the operator is.
+                let incidents = gateway
+                    .snapshot()
+                    .catalog
+                    .sources()
+                    .iter()
+                    .flat_map(|source| source.stats.incidents())
+                    .collect::<Vec<_>>();
+                let hint = incidents.first().map_or(
+                    "`weir tools --all` lists the tools, and why any are left out".into(),
+                    |incident| format!("cause: {}", incident.reason),
+                );
+                eprintln!("{}", output::plain(&hint));
+            }
+        }
+        Ok(answer.success().is_some())
+    })
+    .await
+}
+
+fn render(result: &str) -> String {
+    let block = |block| {
+        json::text(block, &["text"]).map_or_else(
+            || {
+                format!(
+                    "[{}; --json shows it]",
+                    json::text(block, &["type"]).unwrap_or_default()
+                )
+            },
+            Into::into,
+        )
+    };
+    let blocks: Vec<_> = json::elements(json::get(result, &["content"]).unwrap_or_default())
+        .into_iter()
+        .map(block)
+        .collect();
+    if blocks.is_empty() {
+        json::get(result, &["structuredContent"])
+            .unwrap_or(result)
+            .to_owned()
+    } else {
+        blocks.join("\n")
+    }
+}

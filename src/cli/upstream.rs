@@ -1,0 +1,154 @@
+//! `weir upstream`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value, json};
+
+use super::output::{self, Output};
+use crate::config::Editor;
+use crate::edge;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add a server at a URL or, after --, a program
+    #[command(
+        after_help = "Examples:\n  weir upstream add docs https://example.com/mcp --set bearer_token_env=DOCS_TOKEN\n  \
+                            weir upstream add files -- npx -y @modelcontextprotocol/server-filesystem /srv"
+    )]
+    Add {
+        name: String,
+        #[arg(required_unless_present_any = ["command", "set"], conflicts_with = "command")]
+        url: Option<String>,
+        /// Any other key, such as timeout.call=30s
+        #[arg(long, value_name = "KEY=VALUE")]
+        set: Vec<String>,
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Change keys of one
+    Set {
+        name: String,
+        /// Such as enabled=false, or 'expose_tools=["read_*"]'. A value is TOML, or else text
+        #[arg(value_name = "KEY=VALUE", required_unless_present = "unset")]
+        keys: Vec<String>,
+        /// A key to remove
+        #[arg(long, value_name = "KEY")]
+        unset: Vec<String>,
+    },
+    /// Take one out of the file
+    Remove { name: String },
+    /// Show those that the file has
+    List,
+    /// Try one, as `weir doctor` does
+    Test { name: String },
+}
+
+pub async fn run(path: &Path, command: Command, out: Output) -> Result<bool> {
+    if let Command::Test { name } = command {
+        return super::doctor::run(path, &[name], out).await;
+    }
+    if !matches!(command, Command::Add { .. }) {
+        std::fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
+    }
+    let mut editor = Editor::open(path)?;
+    let done = match command {
+        Command::Add {
+            name,
+            url,
+            set,
+            command,
+        } => {
+            let mut keys = patch(&set, &[])?;
+            keys.insert("name".into(), name.as_str().into());
+            keys.extend(url.map(|url| ("url".into(), url.into())));
+            if let Some((program, args)) = command.split_first() {
+                keys.extend([
+                    ("command".into(), json!(program)),
+                    ("args".into(), json!(args)),
+                ]);
+            }
+            editor.add("upstream", &keys)?;
+            let caller = super::import::ensure_caller(&mut editor, path)?;
+            format!(
+                "Added {name}.{}",
+                caller
+                    .map(|variable| format!(" A first caller's token is {variable} in .env."))
+                    .unwrap_or_default()
+            )
+        }
+        Command::Set { name, keys, unset } => editor
+            .change(&name, &patch(&keys, &unset)?)
+            .map(|()| format!("Changed {name}."))?,
+        Command::Remove { name } => editor.remove(&name).map(|()| format!("Removed {name}."))?,
+        Command::List | Command::Test { .. } => {
+            let upstreams: Vec<_> = editor.upstreams().iter().map(summary).collect();
+            let row = |upstream: &Value| {
+                ["name", "state", "target"]
+                    .map(|key| upstream[key].as_str().unwrap_or_default().to_owned())
+            };
+            out.show(&json!({ "upstreams": upstreams }), || {
+                output::table(upstreams.iter().map(row))
+            });
+            return Ok(true);
+        }
+    };
+    let warnings = editor.save()?;
+    drop(editor);
+    let reload = edge::reload(path).await?;
+    out.show(&json!({ "warnings": warnings, "reload": reload }), || {
+        format!(
+            "{done}\n{}",
+            reload
+                .as_ref()
+                .map_or_else(|| warnings.join("\n"), output::describe)
+        )
+    });
+    Ok(reload.is_none_or(|reload| reload.errors.is_empty()))
+}
+
+fn patch(set: &[String], unset: &[String]) -> Result<Map<String, Value>> {
+    let pair = |text: &'_ String| {
+        let (key, value) = text
+            .split_once('=')
+            .with_context(|| format!("{text:?} is not KEY=VALUE"))?;
+        let parsed = toml::from_str::<Value>(&format!("value = {value}"))
+            .ok()
+            .map(|mut table| table["value"].take());
+        // The values of these are text, though they may look like numbers.
+        let is_text = key.starts_with("env.")
+            || key.starts_with("headers.")
+            || ["name", "prefix", "http_version"].contains(&key);
+        anyhow::Ok((
+            key.to_owned(),
+            parsed
+                .filter(|value| value.is_string() || !is_text)
+                .unwrap_or(value.into()),
+        ))
+    };
+    let mut patch = json!({});
+    for pair in set
+        .iter()
+        .map(pair)
+        .chain(unset.iter().map(|key| Ok((key.clone(), Value::Null))))
+    {
+        let (path, value) = pair?;
+        let slot = path.trim().split('.').try_fold(&mut patch, |table, key| {
+            (table.is_object() || table.is_null()).then(|| &mut table[key])
+        });
+        *slot.with_context(|| format!("{path} conflicts with an earlier key"))? = value;
+    }
+    Ok(serde_json::from_value(patch)?)
+}
+
+/// A URL's query and a program's arguments may hold a key, so they are left out.
+fn summary(upstream: &Value) -> Value {
+    let urls = upstream["urls"].as_array().into_iter().flatten();
+    let places = ["url", "socket_path", "command"]
+        .iter()
+        .map(|key| &upstream[*key])
+        .chain(urls)
+        .filter_map(Value::as_str);
+    let target: Vec<_> = places.filter_map(|place| place.split('?').next()).collect();
+    json!({ "name": upstream["name"], "state": if upstream["enabled"] == false { "disabled" } else { "enabled" }, "target": target.join(" ") })
+}

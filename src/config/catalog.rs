@@ -1,0 +1,92 @@
+//! `[catalog]`: how tools are shown to agents, and the operator's own skills.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::MIB;
+use super::pattern::Allow;
+use super::reader::{Field, Table};
+use super::skills::{self, Skill};
+
+#[derive(Clone)]
+pub struct Catalog {
+    pub mode: Mode,
+    /// The tools that are listed in every mode.
+    pub always_list: Allow,
+    pub scripts: Scripts,
+    /// Absent without `skills_dir`.
+    pub skills: Option<Arc<[Skill]>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    List,
+    Search,
+    Code,
+}
+
+/// The bounds of `weir_run`.
+#[derive(Clone, Copy)]
+#[cfg_attr(
+    not(feature = "code-mode"),
+    expect(dead_code, reason = "the keys stay valid")
+)]
+pub struct Scripts {
+    pub timeout: Duration,
+    pub memory: usize,
+    pub output: usize,
+    pub calls: u32,
+    pub concurrent: u32,
+}
+
+impl Catalog {
+    pub(super) fn read(table: &mut Table<'_>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let mut scripts = Scripts {
+            timeout: Duration::from_secs(60),
+            memory: 64 * MIB as usize,
+            output: MIB as usize,
+            calls: 100,
+            concurrent: 4 * cores as u32,
+        };
+        let size = |least| {
+            move |field: &Field<'_>| field.size(least..=2048 * MIB).map(|size| size as usize)
+        };
+        table.set(&mut scripts.timeout, "script_timeout", Field::duration);
+        table.set(&mut scripts.memory, "script_memory", size(MIB));
+        table.set(&mut scripts.output, "script_output", size(64));
+        table.set(&mut scripts.calls, "script_calls", |field| {
+            field.count(1..=100_000)
+        });
+        table.set(&mut scripts.concurrent, "max_scripts", |field| {
+            field.count(1..=1024)
+        });
+        Self {
+            mode: table
+                .get("mode")
+                .as_ref()
+                .and_then(Mode::read)
+                .unwrap_or(Mode::List),
+            always_list: (table.get("always_list").as_ref().and_then(Allow::read))
+                .unwrap_or_else(Allow::nothing),
+            scripts,
+            skills: table.get("skills_dir").as_ref().and_then(skills::read),
+        }
+    }
+}
+
+impl Mode {
+    pub(super) fn read(field: &Field<'_>) -> Option<Self> {
+        let mode = field.choice(&[
+            ("list", Self::List),
+            ("search", Self::Search),
+            ("code", Self::Code),
+        ])?;
+        let is_built = mode != Self::Code || cfg!(feature = "code-mode");
+        field.require(
+            is_built.then_some(mode),
+            "needs a weir that was built with the feature `code-mode`",
+        )
+    }
+}

@@ -1,0 +1,233 @@
+//! What callers may do: `[policy]`, `[[rule]]` and `[approvals]`.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::condition::Condition;
+use super::destination::Destination;
+use super::pattern::Resource;
+use super::reader::{Field, Table};
+use super::upstream::{Link, read_unique};
+use super::{Known, MIB};
+use crate::wire::cap::Cap;
+
+#[derive(Clone)]
+pub struct Policy {
+    pub default: Decision,
+    pub rules: Vec<Arc<Rule>>,
+    pub has_capabilities_tool: bool,
+}
+
+pub struct Rule {
+    pub id: String,
+    pub actions: Vec<Action>,
+    pub reach: Reach,
+    pub condition: Option<Condition>,
+    /// Absent if it only caps output.
+    pub decision: Option<Decision>,
+    pub cap: Cap,
+}
+
+/// To whom and to what a rule or a rate limit applies.
+#[derive(Clone, PartialEq)]
+pub struct Reach {
+    pub resources: Vec<Resource>,
+    /// Names of `[[caller]]` entries. Absent: all.
+    pub callers: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Call,
+    ResourceRead,
+    PromptGet,
+    Completion,
+    Sample,
+}
+
+/// Each beats those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Decision {
+    Allow,
+    RequireApproval,
+    Deny,
+}
+
+impl Policy {
+    pub(super) fn read(root: &mut Table<'_>, known: &Known<'_>) -> Self {
+        let mut ids = HashSet::new();
+        let read = |field: &Field<'_>| field.table(|table| Rule::read(table, known, &mut ids));
+        let mut policy = Self {
+            default: Decision::Allow,
+            rules: root.list("rule", read).unwrap_or_default(),
+            has_capabilities_tool: false,
+        };
+        root.section("policy", |table| {
+            table.set(&mut policy.default, "default", |field| {
+                field.choice(&DECISIONS)
+            });
+            table.set(
+                &mut policy.has_capabilities_tool,
+                "capabilities_tool",
+                Field::boolean,
+            );
+        });
+        policy
+    }
+
+    /// Whether it allows everything.
+    pub fn is_open(&self) -> bool {
+        self.default == Decision::Allow && self.rules.is_empty()
+    }
+
+    /// Whether some rule could let this upstream ask for sampling.
+    pub(super) fn may_allow_sampling(&self, upstream: &str) -> bool {
+        self.rules.iter().any(|rule| {
+            rule.actions.contains(&Action::Sample)
+                && rule.decision == Some(Decision::Allow)
+                && (rule.reach.resources.iter()).any(|resource| resource.upstream.matches(upstream))
+        })
+    }
+}
+
+impl Rule {
+    fn read(
+        table: &mut Table<'_>,
+        known: &Known<'_>,
+        ids: &mut HashSet<String>,
+    ) -> Option<Arc<Self>> {
+        let id = read_unique(table, "id", ids);
+        let actions =
+            (table.get("action")).map(|field| field.one_or_more(|field| field.choice(&ACTIONS)));
+        let actions =
+            actions.unwrap_or_else(|| ACTIONS[..4].iter().map(|(_, action)| *action).collect());
+        if table.get("resource").is_none() {
+            table.missing(
+                "resource",
+                r#"is missing; write "mcp://upstream/name", where * stands for any text"#,
+            );
+        }
+        let bytes = table
+            .get("output_max_bytes")
+            .and_then(|field| match field.is_number() {
+                true => field.count(1..=u32::MAX).map(u64::from),
+                false => field.size(1..=4096 * MIB),
+            });
+        let lines = table
+            .get("output_max_lines")
+            .and_then(|field| field.count(1..=u32::MAX));
+        let cap = Cap {
+            bytes: bytes.map_or(usize::MAX, |bytes| bytes as usize),
+            lines: lines.map_or(usize::MAX, |lines| lines as usize),
+        };
+        let field = table.get("decision");
+        let decision = field.as_ref().and_then(|field| field.choice(&DECISIONS));
+        match field {
+            None if cap == Cap::NONE => table.missing(
+                "decision",
+                r#"is missing; write "allow", "deny" or "require_approval""#,
+            ),
+            Some(field)
+                if decision == Some(Decision::RequireApproval)
+                    && actions.contains(&Action::Sample) =>
+            {
+                field.error("cannot hold up a server's request for sampling; allow or deny it");
+            }
+            _ => {}
+        }
+        let (reach, condition) = (
+            Reach::read(table, known),
+            table.get("when").as_ref().and_then(Condition::read),
+        );
+        Some(Arc::new(Self {
+            id: id?,
+            actions,
+            reach,
+            condition,
+            decision,
+            cap,
+        }))
+    }
+}
+
+impl Reach {
+    pub(super) fn read(table: &mut Table<'_>, known: &Known<'_>) -> Self {
+        let resource = |field: &Field<'_>| {
+            let resource = Resource::read(field)?;
+            let mut names = known
+                .upstreams
+                .iter()
+                .map(|upstream| upstream.name.as_str())
+                .chain([crate::wire::skill::OWN_ORIGIN]);
+            if !names.any(|name| resource.upstream.matches(name)) {
+                field.warn("matches no upstream that is enabled");
+            }
+            Some(resource)
+        };
+        let caller = |field: &Field<'_>| {
+            let is_known =
+                |name: &String| name == super::Caller::ANONYMOUS || known.auth.has_caller(name);
+            field.require(
+                field.text().filter(is_known),
+                "is not the name of a [[caller]]",
+            )
+        };
+        Self {
+            resources: table.get("resource").map_or_else(
+                || vec![Resource::all()],
+                |field| field.one_or_more(resource),
+            ),
+            callers: table.get("callers").map(|field| field.one_or_more(caller)),
+        }
+    }
+
+    /// `roles` are the names of a caller in the config.
+    pub fn includes(&self, roles: &[String]) -> bool {
+        (self.callers.as_ref())
+            .is_none_or(|callers| callers.iter().any(|name| roles.contains(name)))
+    }
+}
+
+impl Action {
+    pub fn as_str(self) -> &'static str {
+        ACTIONS[self as usize].0
+    }
+}
+
+impl Decision {
+    pub fn as_str(self) -> &'static str {
+        DECISIONS[self as usize].0
+    }
+}
+
+#[derive(Clone)]
+pub struct Approvals {
+    pub ttl: Duration,
+    pub webhook: Option<Destination>,
+}
+
+impl Approvals {
+    pub(super) fn read(table: &mut Table<'_>, link: &Link) -> Self {
+        Self {
+            ttl: (table.get("ttl").and_then(|field| field.duration()))
+                .unwrap_or(Duration::from_secs(3600)),
+            webhook: table
+                .get("webhook")
+                .and_then(|field| field.table(|table| Destination::read(table, link))),
+        }
+    }
+}
+
+const ACTIONS: [(&str, Action); 5] = [
+    ("call", Action::Call),
+    ("resource_read", Action::ResourceRead),
+    ("prompt_get", Action::PromptGet),
+    ("completion", Action::Completion),
+    ("sample", Action::Sample),
+];
+const DECISIONS: [(&str, Decision); 3] = [
+    ("allow", Decision::Allow),
+    ("require_approval", Decision::RequireApproval),
+    ("deny", Decision::Deny),
+];

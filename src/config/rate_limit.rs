@@ -1,0 +1,108 @@
+//! `[[rate_limit]]`.
+
+use std::time::Duration;
+
+use super::Known;
+use super::policy::Reach;
+use super::reader::Table;
+
+#[derive(Clone, PartialEq)]
+pub struct RateLimit {
+    /// Its `id`, or else its place in the file.
+    pub id: String,
+    pub reach: Reach,
+    /// Calls that differ in any of these are counted apart.
+    pub by: Vec<Dimension>,
+    pub measure: Measure,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dimension {
+    Caller,
+    Upstream,
+    Tool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Measure {
+    Calls(Rate),
+    Bytes(Rate),
+    Concurrent(u32),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Rate {
+    pub amount: u64,
+    pub per: Duration,
+    /// How much can be used at once after a rest.
+    pub burst: u64,
+}
+
+impl RateLimit {
+    pub(super) fn read_all(root: &mut Table<'_>, known: &Known<'_>) -> Vec<Self> {
+        let mut ids = Vec::new();
+        let limits = root.list("rate_limit", |field| {
+            let limit = field.table(|table| Self::read(table, known, ids.len() + 1))?;
+            if ids.contains(&limit.id) {
+                field.error("has the `id` of an earlier one; rename one of them");
+            }
+            ids.push(limit.id.clone());
+            Some(limit)
+        });
+        limits.unwrap_or_default()
+    }
+
+    fn read(table: &mut Table<'_>, known: &Known<'_>, number: usize) -> Option<Self> {
+        let id = table.get("id").and_then(|field| field.text());
+        let by = table.get("by").map(|field| match field.is_empty_list() {
+            true => Vec::new(),
+            false => field.one_or_more(|field| field.choice(DIMENSIONS)),
+        });
+        let reach = Reach::read(table, known);
+        let [calls, bytes, concurrent, per, burst] =
+            ["calls", "bytes", "concurrent", "per", "burst"].map(|key| table.get(key));
+        let period = per.as_ref().map(|field| field.duration());
+        let burst_count = burst.as_ref().and_then(|field| field.count(1..=u32::MAX));
+        let rate = |amount: u64| {
+            if period.is_none() {
+                table.missing("per", r#"is missing; give a time such as "1m""#);
+            }
+            Some(Rate {
+                amount,
+                per: period??,
+                burst: burst_count.map_or(amount, u64::from),
+            })
+        };
+        if let (Some(burst), None) = (&burst, &calls) {
+            burst.error("is only for `calls`; remove it");
+        }
+        let measure = match (calls, bytes, concurrent) {
+            (Some(calls), None, None) => Measure::Calls(rate(calls.count(1..=u32::MAX)?.into())?),
+            (None, Some(bytes), None) => Measure::Bytes(rate(bytes.size(1..=1 << 50)?)?),
+            (None, None, Some(concurrent)) => {
+                per.iter()
+                    .for_each(|field| field.error("is not for `concurrent`; remove it"));
+                Measure::Concurrent(concurrent.count(1..=u32::MAX)?)
+            }
+            _ => {
+                table.missing(
+                    "calls",
+                    "a limit has exactly one of `calls`, `bytes` and `concurrent`",
+                );
+                return None;
+            }
+        };
+        Some(Self {
+            id: id.unwrap_or_else(|| format!("#{number}")),
+            reach,
+            by: by.unwrap_or(vec![Dimension::Caller]),
+            measure,
+        })
+    }
+}
+
+const DIMENSIONS: &[(&str, Dimension)] = &[
+    ("caller", Dimension::Caller),
+    ("upstream", Dimension::Upstream),
+    ("tool", Dimension::Tool),
+];

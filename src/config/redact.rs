@@ -1,0 +1,79 @@
+//! `[[redact]]`.
+
+use std::sync::Arc;
+
+use super::reader::{Field, Table};
+use super::upstream::Upstream;
+use crate::wire::redact::{Pattern, Patterns};
+
+#[derive(Clone)]
+pub struct Redaction {
+    pub patterns: Arc<Patterns>,
+    /// What stands in for the secrets that weir sends upstream, if those are redacted.
+    pub secret_replacement: Option<String>,
+}
+
+impl Redaction {
+    /// `None` if nothing is to be redacted.
+    pub(super) fn read(root: &mut Table<'_>, upstreams: &[Arc<Upstream>]) -> Option<Self> {
+        let (mut patterns, mut max_match, mut secret_replacement) = (Vec::new(), 0, None);
+        let mut read = |table: &mut Table<'_>| {
+            let replacement = table
+                .get("replacement")
+                .and_then(|field| field.string())
+                .unwrap_or("[redacted]");
+            let longest = table
+                .get("max_match")
+                .and_then(|field| field.size(64..=1024 * 1024));
+            max_match = max_match.max(longest.map_or(DEFAULT_MAX_MATCH, |size| size as usize));
+            let [pattern, builtin, secrets] =
+                ["pattern", "builtin", "upstream_secrets"].map(|key| table.get(key));
+            if [&pattern, &builtin, &secrets]
+                .iter()
+                .all(|field| field.is_none())
+            {
+                table.missing(
+                    "pattern",
+                    "is missing; give one, or set `builtin` or `upstream_secrets` to true",
+                );
+            }
+            patterns.extend(
+                pattern.and_then(|field| field.accept(Pattern::new(&field.text()?, replacement))),
+            );
+            let is_on = |field: &Field<'_>| field.boolean() == Some(true);
+            if let Some(field) = builtin.filter(is_on) {
+                patterns.extend(field.accept(Pattern::credentials(replacement)));
+            }
+            if let Some(field) = secrets.filter(is_on) {
+                let fixed: Vec<_> = upstreams
+                    .iter()
+                    .flat_map(|upstream| upstream.link.fixed_secrets())
+                    .collect();
+                max_match = fixed
+                    .iter()
+                    .map(|secret| secret.len())
+                    .fold(max_match, usize::max);
+                patterns.extend(
+                    Pattern::literals(&fixed, replacement)
+                        .and_then(|pattern| field.accept(pattern)),
+                );
+                secret_replacement = Some(replacement.to_owned());
+            }
+        };
+
+        root.list("redact", |field| {
+            field.table(&mut read);
+            Some(())
+        });
+        (!patterns.is_empty() || secret_replacement.is_some()).then(|| Self {
+            patterns: Arc::new(Patterns {
+                all: patterns,
+                max_match,
+            }),
+            secret_replacement,
+        })
+    }
+}
+
+/// A private key of 4096 bits fits.
+const DEFAULT_MAX_MATCH: usize = 4096;

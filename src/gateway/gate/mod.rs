@@ -1,0 +1,367 @@
+//! What a routed request must pass before it is sent: rate limits, validation, policy, approval.
+
+mod approvals;
+mod rates;
+mod terms;
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use compact_str::format_compact;
+use serde_json::value::RawValue;
+
+use self::approvals::Approvals;
+pub use self::rates::Rates;
+pub use self::terms::Terms;
+use super::account::Account;
+use super::aim::{self, Aim};
+use super::refusal::{CallLabel, Refusal};
+use super::trail::Trail;
+use super::{Request, skills};
+use crate::catalog::Target;
+use crate::config::{Action, Config, Decision, Variable};
+use crate::policy::{Docket, Prospect, Subject, Verdict, schema};
+use crate::upstream::Context;
+use crate::wire::capabilities::Capabilities;
+use crate::wire::failure::Kind as Fault;
+use crate::wire::json;
+use crate::wire::method::{Kind, Method};
+use crate::wire::tree::{self, Node};
+
+pub struct Gate {
+    pub rates: Rates,
+    pub approvals: Approvals,
+}
+
+pub enum Passage {
+    Open(Option<Box<Terms>>),
+    /// Dispatch this in place of the request, which named that approval.
+    Stripped(Bytes, String),
+}
+
+impl Gate {
+    /// `None` if there is nothing to pass.
+    pub fn new(config: &Config, context: &Context, old: Option<&Self>) -> Option<Self> {
+        let is_needed = !config.policy.is_open()
+            || !config.rate_limits.is_empty()
+            || config.audit.is_some()
+            || (config.upstreams.iter())
+                .any(|upstream| upstream.needs_definitions() || upstream.skills.is_some());
+        is_needed.then(|| Self {
+            rates: Rates::new(
+                &config.rate_limits,
+                &context.vault,
+                old.map(|old| &old.rates),
+            ),
+            approvals: Approvals::new(&config.approvals, context),
+        })
+    }
+
+    /// `approval` is the id that has been stripped from the request, if one has.
+    pub(super) async fn pass(
+        &self,
+        request: &Request<'_>,
+        aim: &Aim<'_>,
+        trail: &mut Trail,
+        approval: Option<&str>,
+    ) -> Result<Passage, Refusal> {
+        let (source, caller) = (&aim.target.source, request.peer.caller);
+        let (action, kind) = action(request.method)
+            .map_or((None, Kind::Tool), |(action, kind)| (Some(action), kind));
+        let subject = match (&aim.tool, request.method) {
+            (Some(tool), _) => Subject {
+                name: tool,
+                ..aim.target.subject(kind)
+            },
+            (None, Method::Complete) => aim.target.subject(aim::referent(request)?.0),
+            (None, _) => aim.target.subject(kind),
+        };
+        trail.aim(
+            subject.upstream,
+            subject.name,
+            subject.definition.is_some() && !subject.kind.is_uri(),
+        );
+        let policy = request.peer.catalog.policy();
+        let docket = policy
+            .zip(action)
+            .map(|(policy, action)| policy.docket(action, subject, caller));
+        if docket.as_ref().is_some_and(Docket::mentions_approval)
+            && let Some((body, id)) = approvals::strip(request, subject)
+        {
+            return Ok(Passage::Stripped(body, id));
+        }
+        let case = Case {
+            request,
+            target: &aim.target,
+            subject,
+            arguments: OnceCell::new(),
+        };
+        case.describe(trail)?;
+        self.rates.admit(&case, trail)?;
+        let needs_definition = source.config.needs_definitions()
+            || docket
+                .as_ref()
+                .is_some_and(|docket| docket.reads(Variable::Annotations));
+        if request.method == Method::CallTool && needs_definition && subject.definition.is_none() {
+            return Err(aim::unknown(request, kind, subject.name));
+        }
+        let verdict = match (policy, &docket) {
+            (Some(policy), Some(_))
+                if request.method == Method::Complete
+                    && !policy.prospect(subject, caller).is_usable() =>
+            {
+                policy.prospect(subject, caller).best
+            }
+            (_, Some(docket)) => case.judge(docket)?,
+            // A task goes on under the rules of the tool that began it, whatever its arguments were.
+            (Some(policy), None) => {
+                let listed = Target::unlisted(source.clone(), subject.name.into())
+                    .relisted(Kind::Tool, request.peer.capabilities);
+                let prospect = policy.prospect(listed.subject(Kind::Tool), caller);
+                trail.record.note(&prospect.best);
+                case.uphold(&prospect.best)?;
+                Verdict {
+                    cap: prospect.cap,
+                    ..Prospect::OPEN.best
+                }
+            }
+            (None, None) => case.validate().map(|()| Prospect::OPEN.best)?,
+        };
+        trail.record.note(&verdict);
+        case.uphold(&verdict)?;
+        let file = match request.method {
+            Method::ReadResource if source.config.skills.is_some() => {
+                Box::pin(skills::expect(request, &aim.target)).await?
+            }
+            _ => None,
+        };
+        let mut terms = Terms::new(source, verdict.cap, file);
+        if source
+            .declares(request.peer.capabilities)
+            .has_any(Capabilities::SAMPLING)
+        {
+            terms.settle_sampling(&case, trail);
+        }
+        if verdict.decision == Decision::RequireApproval {
+            let draft = self.approvals.draft(&case, trail)?;
+            Box::pin(
+                self.approvals
+                    .claim(request, &aim.target, draft, trail, approval),
+            )
+            .await?;
+        }
+        Ok(Passage::Open(terms.unless_plain(source)))
+    }
+}
+
+/// Subscribing is reading, but has no arguments and cannot wait for a person.
+pub(super) fn check_subscription(
+    request: &Request<'_>,
+    target: &Target<'_>,
+) -> Result<(), Refusal> {
+    let (Some(observers), subject) = (&request.snapshot.observers, target.subject(Kind::Resource))
+    else {
+        return Ok(());
+    };
+    let mut verdict = match request.peer.catalog.policy() {
+        Some(policy) => policy
+            .docket(Action::ResourceRead, subject, request.peer.caller)
+            .decide(&Node::Map(Vec::new())),
+        None => Prospect::OPEN.best,
+    };
+    if verdict.decision == Decision::RequireApproval {
+        verdict.decision = Decision::Deny;
+    }
+    let mut trail = Trail::new(observers);
+    trail.begin(request);
+    trail.aim(subject.upstream, subject.name, false);
+    Account::aside(
+        request.serial,
+        request.method.name(),
+        trail.fork("subscribe"),
+        &verdict,
+    );
+    Case {
+        request,
+        target,
+        subject,
+        arguments: OnceCell::new(),
+    }
+    .uphold(&verdict)
+}
+
+/// The action that rules know a method by, and the kind of thing that it names.
+pub fn action(method: Method) -> Option<(Action, Kind)> {
+    match method {
+        Method::CallTool => Some((Action::Call, Kind::Tool)),
+        Method::ReadResource => Some((Action::ResourceRead, Kind::Resource)),
+        Method::GetPrompt => Some((Action::PromptGet, Kind::Prompt)),
+        Method::Complete => Some((Action::Completion, Kind::Prompt)),
+        _ => None,
+    }
+}
+
+/// One request before the gate.
+struct Case<'a> {
+    request: &'a Request<'a>,
+    target: &'a Target<'a>,
+    subject: Subject<'a>,
+    arguments: OnceCell<Result<Node<'a>, tree::Error>>,
+}
+
+impl<'a> Case<'a> {
+    /// Fills in the audit record, if there is to be one.
+    fn describe(&self, trail: &mut Trail) -> Result<(), Refusal> {
+        let Some(audit) = self
+            .request
+            .snapshot
+            .observers
+            .as_ref()
+            .and_then(|observers| observers.audit.as_ref())
+        else {
+            return Ok(());
+        };
+        if audit.config.refuses_when_full && audit.journal.is_full() {
+            return Err(self.refuse(
+                Fault::AuditUnavailable,
+                "weir cannot write its audit log. The call did not run; try again later".into(),
+            ));
+        }
+        let (source, record) = (&self.target.source, &mut trail.record);
+        let canonical = self
+            .tree()
+            .as_ref()
+            .map_or_else(|_| self.spelled().to_owned(), Node::canonical);
+        record.arguments_sha256 = Some(tree::sha256(&canonical));
+        if audit.config.has_arguments && self.tree().is_ok() && canonical.len() <= MAX_AUDITED {
+            let redactor = self.request.snapshot.redactor();
+            record.arguments =
+                RawValue::from_string(redactor.map_or(canonical.clone(), |mut redactor| {
+                    // Inside an array, no member of the arguments is taken for one that routes a message.
+                    let cleaned = redactor.feed(format!("[[{canonical}]]").into()).into_text();
+                    cleaned[2..cleaned.len() - 2].to_owned()
+                }))
+                .ok();
+        }
+        if source.config.link.has_credential() {
+            record.lease = CallLabel::new(self.request, "")
+                .lease(source)
+                .map(|lease| format_compact!("{lease:016x}"));
+        }
+        record.env_sha256 = source
+            .config
+            .link
+            .variable_names()
+            .map(|names| tree::sha256(names.join("\n")));
+        Ok(())
+    }
+
+    fn judge<'d>(&self, docket: &Docket<'d>) -> Result<Verdict<'d>, Refusal> {
+        // A tool that is never allowed is not listed, and its schema is not for the caller to learn.
+        if let Err(refusal) = self.validate() {
+            let prospect = docket.prospect();
+            return if prospect.is_usable() {
+                Err(refusal)
+            } else {
+                Ok(prospect.best)
+            };
+        }
+        if !docket.reads(Variable::Arguments) {
+            return Ok(docket.decide(&Node::Word("null")));
+        }
+        match self.arguments()? {
+            arguments if arguments.has_lookalike_keys() => Err(self.refuse(
+                Fault::InvalidArguments,
+                "The arguments have two keys that differ only in letter case".into(),
+            )),
+            arguments => Ok(docket.decide(arguments)),
+        }
+    }
+
+    fn validate(&self) -> Result<(), Refusal> {
+        let config = &self.target.source.config;
+        match self.subject.definition {
+            Some(definition)
+                if config.validates_arguments && self.request.method == Method::CallTool =>
+            {
+                schema::check(definition, self.arguments()?, config.allows_missing_schemas)
+                    .map_err(|text| self.refuse(Fault::InvalidArguments, text))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn uphold(&self, verdict: &Verdict<'_>) -> Result<(), Refusal> {
+        if verdict.decision != Decision::Deny {
+            return Ok(());
+        }
+        let text = format!(
+            "This is denied by {}. Do not try it again",
+            verdict.ground()
+        );
+        Err(self
+            .refuse(Fault::PolicyDenied, text)
+            .with_member("rule", verdict.rule.map(|rule| rule.id.as_str()).into()))
+    }
+
+    /// For a check whose reading of them must be the upstream's too.
+    fn arguments(&self) -> Result<&Node<'a>, Refusal> {
+        let refuse = |fault: &dyn ToString| {
+            self.refuse(
+                Fault::InvalidArguments,
+                format!("The arguments {}", fault.to_string()),
+            )
+        };
+        if self.request.envelope.has_lookalike {
+            return Err(refuse(
+                &r#"must be under the key "arguments", in lower case"#,
+            ));
+        }
+        self.tree().as_ref().map_err(|error| refuse(error))
+    }
+
+    fn tree(&self) -> &Result<Node<'a>, tree::Error> {
+        self.arguments.get_or_init(|| Node::parse(self.spelled()))
+    }
+
+    fn spelled(&self) -> &'a str {
+        let envelope = self.request.envelope;
+        let given = match self.request.method {
+            Method::Complete => envelope
+                .params
+                .and_then(|params| json::get(params, &["argument"])),
+            _ => envelope.arguments,
+        };
+        given
+            .filter(|arguments| *arguments != "null")
+            .unwrap_or("{}")
+    }
+
+    fn refuse(&self, kind: Fault, text: String) -> Refusal {
+        Refusal::governed(self.request, self.target, kind, text)
+    }
+}
+
+impl Account {
+    /// Audits a decision that is made in the course of a request.
+    fn aside(id: u64, method: &'static str, mut trail: Box<Trail>, verdict: &Verdict<'_>) {
+        trail.record.note(verdict);
+        Self::write_aside(id, method, &trail);
+    }
+
+    fn write_aside(id: u64, method: &'static str, trail: &Trail) {
+        let mut account = Self::new(id);
+        account.method = method;
+        if trail.record.decision == Some(Decision::Deny.as_str()) {
+            account.outcome.kind = Fault::PolicyDenied.as_str();
+        }
+        trail.write(&account, tokio::time::Instant::now(), false);
+    }
+}
+
+/// Larger arguments are audited by their hash alone.
+const MAX_AUDITED: usize = 64 * 1024;
+
+/// Called for each request for sampling, whether or not it is let through.
+pub type Witness = Arc<dyn Fn() + Send + Sync>;

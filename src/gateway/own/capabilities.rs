@@ -1,0 +1,37 @@
+//! `weir_capabilities`.
+
+use serde_json::{Value, json};
+
+use super::Said;
+use crate::config::Decision;
+use crate::gateway::Request;
+use crate::wire::json;
+use crate::wire::method::Kind;
+
+pub async fn answer(request: &Request<'_>, arguments: &str) -> Said {
+    let (peer, upstream) = (&request.peer, json::text(arguments, &["upstream"]));
+    let (mut groups, mut is_cut) = ([const { Vec::<Value>::new() }; 3], false);
+    let inventory = peer.catalog.inventory(Kind::Tool, peer.viewer()).await;
+    for item in inventory.iter().filter(|item| {
+        upstream
+            .as_ref()
+            .is_none_or(|name| name == item.source.name())
+    }) {
+        let group = match item.standing {
+            Ok((Decision::Allow, Decision::Allow)) => &mut groups[0],
+            Ok((Decision::RequireApproval, Decision::RequireApproval)) => &mut groups[1],
+            Ok(_) => &mut groups[2],
+            Err(_) => continue,
+        };
+        is_cut |= group.len() == MAX_NAMES;
+        group.extend((group.len() < MAX_NAMES).then(|| item.name.as_str().into()));
+    }
+    let [allowed, needs_approval, conditional] = groups;
+    let mut all = json!({ "caller": peer.caller.name, "allowed": allowed, "needs_approval": needs_approval, "depends_on_arguments": conditional });
+    if is_cut {
+        all["note"] = "There are more. Ask for one upstream at a time.".into();
+    }
+    Said::json(all.to_string())
+}
+
+const MAX_NAMES: usize = 500;

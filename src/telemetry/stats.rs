@@ -1,0 +1,142 @@
+//! Counts of requests. Each thread adds to its own, and a scrape sums them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use thread_local::ThreadLocal;
+
+/// Those of one upstream, or of the requests that had none.
+#[derive(Default)]
+pub struct Stats {
+    threads: ThreadLocal<Mutex<Vec<Series>>>,
+    incidents: Mutex<VecDeque<Incident>>,
+}
+
+/// The requests of one method.
+#[derive(Clone, Default)]
+pub struct Series {
+    pub method: &'static str,
+    pub outcomes: Vec<(&'static str, u64)>,
+    pub durations: Histogram,
+    pub request_bytes: u64,
+    pub response_bytes: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Histogram {
+    /// One for each of [`BOUNDS`], and one for the rest.
+    pub buckets: [u64; BOUNDS.len() + 1],
+    /// In seconds.
+    pub sum: f64,
+}
+
+/// A call that weir refused or could not complete.
+#[derive(Clone, Serialize)]
+pub struct Incident {
+    pub time: String,
+    pub request_id: String,
+    pub caller: String,
+    pub item: String,
+    pub kind: &'static str,
+    pub reason: String,
+}
+
+impl Stats {
+    #[inline]
+    pub fn count(
+        &self,
+        method: &'static str,
+        outcome: &'static str,
+        duration: Duration,
+        (received, sent): (u64, u64),
+    ) {
+        let mut all = self.threads.get_or_default().lock();
+        let series = Series::find(&mut all, method);
+        series.add(outcome, 1);
+        series.durations.observe(duration);
+        series.request_bytes += received;
+        series.response_bytes += sent;
+    }
+
+    pub fn sum(&self) -> Vec<Series> {
+        let mut all = Vec::new();
+        for thread in &self.threads {
+            for part in thread.lock().iter() {
+                let series = Series::find(&mut all, part.method);
+                part.outcomes
+                    .iter()
+                    .for_each(|(outcome, count)| series.add(outcome, *count));
+                series.durations.merge(&part.durations);
+                series.request_bytes += part.request_bytes;
+                series.response_bytes += part.response_bytes;
+            }
+        }
+        all
+    }
+
+    pub fn remember(&self, incident: Incident) {
+        let mut incidents = self.incidents.lock();
+        incidents.truncate(MAX_INCIDENTS - 1);
+        incidents.push_front(incident);
+    }
+
+    /// The latest first.
+    pub fn incidents(&self) -> Vec<Incident> {
+        self.incidents.lock().iter().cloned().collect()
+    }
+}
+
+impl Series {
+    #[inline]
+    fn find<'a>(all: &'a mut Vec<Self>, method: &'static str) -> &'a mut Self {
+        match all.iter().position(|series| series.method == method) {
+            Some(index) => &mut all[index],
+            None => all.push_mut(Self {
+                method,
+                ..Self::default()
+            }),
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, outcome: &'static str, count: u64) {
+        match self
+            .outcomes
+            .iter_mut()
+            .find(|(known, _)| *known == outcome)
+        {
+            Some((_, total)) => *total += count,
+            None => self.outcomes.push((outcome, count)),
+        }
+    }
+}
+
+impl Histogram {
+    #[inline]
+    pub fn observe(&mut self, duration: Duration) {
+        let seconds = duration.as_secs_f64();
+        self.buckets[BOUNDS.iter().take_while(|bound| seconds > **bound).count()] += 1;
+        self.sum += seconds;
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.buckets
+            .iter_mut()
+            .zip(other.buckets)
+            .for_each(|(own, more)| *own += more);
+        self.sum += other.sum;
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+}
+
+/// In seconds: those of the MCP conventions for OpenTelemetry, and four more under 10 ms.
+pub const BOUNDS: [f64; 18] = [
+    0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0,
+    120.0, 300.0,
+];
+const MAX_INCIDENTS: usize = 16;
