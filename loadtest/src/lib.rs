@@ -11,6 +11,8 @@
 #[cfg(target_os = "linux")]
 pub mod bench;
 #[cfg(target_os = "linux")]
+pub mod chaos;
+#[cfg(target_os = "linux")]
 pub mod load;
 mod mcp;
 pub mod mock;

@@ -19,6 +19,13 @@ enum Command {
     /// Measure weir beside nginx and HAProxy
     #[cfg(target_os = "linux")]
     Bench(weir_loadtest::bench::Options),
+    /// Inject faults into three replicas of weir under load, and check what must hold
+    #[cfg(target_os = "linux")]
+    Chaos(weir_loadtest::chaos::Options),
+    /// The stdio upstream that `chaos` gives to weir
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    ChaosChild(weir_loadtest::chaos::child::Options),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +37,10 @@ fn main() -> ExitCode {
         Command::Load(options) => weir_loadtest::load::run(options),
         #[cfg(target_os = "linux")]
         Command::Bench(options) => weir_loadtest::bench::run(options),
+        #[cfg(target_os = "linux")]
+        Command::Chaos(options) => weir_loadtest::chaos::run(options),
+        #[cfg(target_os = "linux")]
+        Command::ChaosChild(options) => weir_loadtest::chaos::child::serve(options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -29,6 +29,10 @@ impl ProcessTree {
         Ok(Self(members))
     }
 
+    pub(crate) fn descendants(&self) -> usize {
+        self.0.len() - 1
+    }
+
     pub(crate) fn keep_root(&mut self) {
         self.0.truncate(1);
     }

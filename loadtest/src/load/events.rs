@@ -3,7 +3,7 @@
 use memchr::{memchr, memchr2};
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(crate) struct Events {
     /// The data of the event so far, with a line feed after each line.
     data: Vec<u8>,
     /// How much of the input is known to hold no line break.
@@ -13,7 +13,7 @@ pub(super) struct Events {
 
 impl Events {
     /// Takes whole lines from `input` until they make an event that has data, and returns that.
-    pub(super) fn next(&mut self, input: &mut Vec<u8>) -> Option<Vec<u8>> {
+    pub(crate) fn next(&mut self, input: &mut Vec<u8>) -> Option<Vec<u8>> {
         loop {
             let from = self.searched.min(input.len());
             let Some(end) = memchr2(b'\n', b'\r', &input[from..]).map(|at| from + at) else {

@@ -17,6 +17,7 @@ mod workload;
 pub(crate) use self::client::{Era, Target};
 pub use self::command::{Options, run};
 pub(crate) use self::connection::Protocol;
+pub(crate) use self::events::Events;
 pub(crate) use self::generator::{Generator, Pace};
 pub(crate) use self::tally::Tally;
 pub(crate) use self::workload::Workload;

@@ -1,0 +1,60 @@
+//! The kinds of fault.
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Fault {
+    UpstreamKilled,
+    UpstreamStalls,
+    UpstreamResets,
+    UpstreamTrickles,
+    UpstreamGarbage,
+    UpstreamEndless,
+    DnsChanges,
+    ClientVanishes,
+    ClientStopsReading,
+    ClientTrickles,
+    ClientFloods,
+    Starved,
+    AuditFull,
+    StoreRestarts,
+    Reloaded,
+    Upgraded,
+    Killed,
+}
+
+impl Fault {
+    pub(super) fn of_campaign(is_soak: bool) -> Vec<Self> {
+        let faults = NAMES.iter().map(|(fault, _)| *fault);
+        let ends_process = |fault: &Self| matches!(fault, Self::Upgraded | Self::Killed);
+        (faults.filter(|fault| !(is_soak && ends_process(fault)))).collect()
+    }
+
+    /// Whether it strikes a replica or the store.
+    pub(super) fn is_of_fleet(self) -> bool {
+        self >= Self::Starved
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        let entry = NAMES.iter().find(|(fault, _)| *fault == self);
+        entry.expect("every fault has a name").1
+    }
+}
+
+const NAMES: [(Fault, &str); 17] = [
+    (Fault::UpstreamKilled, "upstream killed"),
+    (Fault::UpstreamStalls, "upstream stalls"),
+    (Fault::UpstreamResets, "upstream resets in mid-body"),
+    (Fault::UpstreamTrickles, "upstream trickles"),
+    (Fault::UpstreamGarbage, "upstream sends garbage"),
+    (Fault::UpstreamEndless, "upstream sends endless events"),
+    (Fault::DnsChanges, "DNS answer changes"),
+    (Fault::ClientVanishes, "clients vanish"),
+    (Fault::ClientStopsReading, "clients stop reading"),
+    (Fault::ClientTrickles, "client trickles its request"),
+    (Fault::ClientFloods, "client floods HTTP/2 resets"),
+    (Fault::Starved, "descriptors run out"),
+    (Fault::AuditFull, "audit disk fills"),
+    (Fault::StoreRestarts, "store restarts"),
+    (Fault::Reloaded, "replica reloaded"),
+    (Fault::Upgraded, "replica upgraded"),
+    (Fault::Killed, "replica killed"),
+];

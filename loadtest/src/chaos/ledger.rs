@@ -1,0 +1,113 @@
+//! What the clients, the upstreams and the balancer saw, and which faults struck when.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Mutex, MutexGuard};
+use std::time::Instant;
+
+use super::call::Call;
+use super::fault::Fault;
+
+#[derive(Default)]
+pub(super) struct Ledger(Mutex<Book>);
+
+#[derive(Default)]
+pub(super) struct Book {
+    pub(super) entries: Vec<Entry>,
+    /// How often an upstream began each call.
+    pub(super) runs: HashMap<u64, u32>,
+    /// The replicas that took the requests of each call.
+    pub(super) routes: HashMap<u64, Vec<usize>>,
+    pub(super) faults: BTreeMap<Fault, u64>,
+    pub(super) outages: Vec<Outage>,
+    /// Those that were seen as they happened.
+    pub(super) violations: Vec<Violation>,
+}
+
+/// A call, as its client saw it.
+pub(super) struct Entry {
+    pub(super) call: Call,
+    /// Over `/sse`, the call that opened the stream.
+    pub(super) stream: Option<u64>,
+    pub(super) start: Instant,
+    pub(super) end: Instant,
+    pub(super) outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Outcome {
+    /// With exactly the right answer.
+    Answered,
+    /// A JSON-RPC error.
+    Refused {
+        kind: String,
+        is_retryable: bool,
+        message: String,
+    },
+    /// In a way that no client could take for an answer.
+    Broken(String),
+    /// The connection ended before the head of a response.
+    Dropped(String),
+    /// The client left on purpose.
+    Abandoned,
+    /// Not over at its deadline.
+    Late,
+    /// Something of another call's arrived.
+    Stray(String),
+    /// It looked whole, and was not right.
+    Damaged(String),
+}
+
+/// The time from a fault of the fleet until it was undone.
+pub(super) struct Outage {
+    pub(super) fault: Fault,
+    pub(super) replica: usize,
+    pub(super) start: Instant,
+    pub(super) end: Instant,
+}
+
+#[derive(Clone)]
+pub(super) struct Violation {
+    pub(super) invariant: Invariant,
+    pub(super) detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Invariant {
+    Integrity,
+    AtMostOnce,
+    Service,
+    Memory,
+    Rest,
+}
+
+impl Ledger {
+    pub(super) fn book(&self) -> MutexGuard<'_, Book> {
+        self.0.lock().expect("nothing panics with the book open")
+    }
+
+    pub(super) fn close(&self) -> Book {
+        std::mem::take(&mut self.book())
+    }
+
+    pub(super) fn ended(&self, call: Call, stream: Option<u64>, start: Instant, outcome: Outcome) {
+        self.book().entries.push(Entry {
+            call,
+            stream,
+            start,
+            end: Instant::now(),
+            outcome,
+        });
+    }
+
+    pub(super) fn ran(&self, id: u64) {
+        *self.book().runs.entry(id).or_default() += 1;
+    }
+
+    pub(super) fn has_run(&self, id: u64) -> bool {
+        self.book().runs.contains_key(&id)
+    }
+
+    pub(super) fn violated(&self, invariant: Invariant, detail: String) {
+        self.book().violations.push(Violation { invariant, detail });
+    }
+}

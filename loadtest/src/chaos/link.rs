@@ -1,0 +1,100 @@
+//! One HTTP connection, opened when it is needed. Nothing is ever sent twice.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, HOST};
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::config::{ADMIN_TOKEN, DEADLINE};
+
+/// Dropping it closes the connection.
+pub(super) struct Link {
+    address: SocketAddr,
+    is_http2: bool,
+    sender: Option<Sender>,
+    driver: JoinSet<hyper::Result<()>>,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
+}
+
+impl Link {
+    pub(super) fn new(address: SocketAddr, is_http2: bool) -> Self {
+        Self {
+            address,
+            is_http2,
+            sender: None,
+            driver: JoinSet::new(),
+        }
+    }
+
+    /// Another to the same place.
+    pub(super) fn another(&self) -> Self {
+        Self::new(self.address, self.is_http2)
+    }
+
+    pub(super) async fn send(&mut self, request: Request<String>) -> Result<Response<Incoming>> {
+        let is_open = match &mut self.sender {
+            Some(Sender::Http1(sender)) => sender.ready().await.is_ok(),
+            Some(Sender::Http2(sender)) => sender.ready().await.is_ok(),
+            None => false,
+        };
+        let sender = match self.sender.take().filter(|_| is_open) {
+            Some(sender) => sender,
+            None => self.connect().await?,
+        };
+        let (address, mut request) = (self.address, request.map(Full::from));
+        Ok(match self.sender.insert(sender) {
+            Sender::Http1(sender) => {
+                let host = address.to_string().try_into()?;
+                request.headers_mut().insert(HOST, host);
+                sender.send_request(request).await?
+            }
+            Sender::Http2(sender) => {
+                *request.uri_mut() = format!("http://{address}{}", request.uri()).parse()?;
+                sender.send_request(request).await?
+            }
+        })
+    }
+
+    async fn connect(&mut self) -> Result<Sender> {
+        let socket = TcpStream::connect(self.address).await?;
+        socket.set_nodelay(true)?;
+        let io = TokioIo::new(socket);
+        self.driver = JoinSet::new();
+        Ok(if self.is_http2 {
+            let (sender, driver) = http2::handshake(TokioExecutor::new(), io).await?;
+            self.driver.spawn(driver);
+            Sender::Http2(sender)
+        } else {
+            let (sender, driver) = http1::handshake(io).await?;
+            self.driver.spawn(driver);
+            Sender::Http1(sender)
+        })
+    }
+}
+
+/// A page of an admin listener.
+pub(super) async fn get(admin: SocketAddr, path: &str) -> Result<String> {
+    let request = Request::get(path).header(AUTHORIZATION, format!("Bearer {ADMIN_TOKEN}"));
+    let mut link = Link::new(admin, false);
+    let page = async {
+        let response = link.send(request.body(String::new())?).await?;
+        let status = response.status();
+        ensure!(status.is_success(), "{path} answered {status}");
+        let body = response.into_body().collect().await?.to_bytes();
+        Ok(String::from_utf8(body.into())?)
+    };
+    timeout(DEADLINE, page).await?
+}

@@ -1,0 +1,120 @@
+//! The fault campaign.
+//!
+//! Clients call upstreams through HAProxy and three replicas of weir, while faults strike all of
+//! them. Clients and upstreams write what they saw in a [`Ledger`], which is judged at the end.
+
+mod answer;
+mod call;
+pub mod child;
+mod client;
+mod config;
+mod daemon;
+mod director;
+mod fault;
+mod fleet;
+mod ledger;
+mod link;
+mod memory;
+mod report;
+mod resolver;
+mod rest;
+mod rogue;
+mod script;
+mod stage;
+mod traffic;
+mod upstream;
+mod verdict;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::fault::Fault;
+use self::ledger::Ledger;
+use self::memory::Memory;
+use self::report::Report;
+use self::stage::Stage;
+use self::traffic::Traffic;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The weir to test
+    #[arg(long, value_name = "BIN")]
+    weir: PathBuf,
+    /// How long to go on, though every fault occurs at least once [default: 120; 1200 with --soak]
+    #[arg(long)]
+    seconds: Option<u64>,
+    /// Decides the calls, and the order and targets of the faults
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Neither kill nor upgrade a replica, and show how their memory moves
+    #[arg(long)]
+    soak: bool,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let mut directory = tempfile::Builder::new().prefix("chaos").tempdir()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::select! {
+            outcome = campaign(&options, directory.path()) => outcome,
+            _ = interrupt.recv() => bail!("interrupted"),
+            _ = terminate.recv() => bail!("terminated"),
+        }
+    });
+    directory.disable_cleanup(outcome.is_err());
+    outcome.with_context(|| format!("the logs are in {}", directory.path().display()))
+}
+
+async fn campaign(options: &Options, directory: &Path) -> Result<()> {
+    let seconds = (options.seconds).unwrap_or(if options.soak { 1200 } else { 120 });
+    let faults = Fault::of_campaign(options.soak);
+    let mut rng = Rng::with_seed(options.seed);
+    let ledger = Arc::new(Ledger::default());
+    let stage = Arc::new(Stage::set(&options.weir, directory, ledger.clone()).await?);
+
+    traffic::warm_up(&stage).await;
+    let baseline = rest::baseline(&stage).await?;
+    let mut memory = Memory::at_rest(&stage.fleet, options.soak)?;
+
+    let start = Instant::now();
+    let balancer = stage.fleet.start_balancer().await?;
+    let traffic = Traffic::start(&stage, &mut rng);
+    tokio::select! {
+        outcome = director::run(&stage, &faults, Duration::from_secs(seconds), rng) => outcome?,
+        () = memory.watch(&stage.fleet) => {}
+    }
+    traffic.stop().await;
+    let elapsed = start.elapsed();
+    stage.fleet.stop_balancer(balancer, &ledger).await?;
+
+    rest::check(&stage, &baseline).await?;
+    memory.check(&stage.fleet, &ledger);
+    child::collect(&stage.fleet.children_file(), &ledger)?;
+
+    let book = ledger.close();
+    let verdict = verdict::judge(&book);
+    let report = Report {
+        seed: options.seed,
+        elapsed,
+        faults: &faults,
+        book: &book,
+        verdict: &verdict,
+        memory: &memory,
+    };
+    print!("{report}");
+    let violations = verdict.violations.len();
+    ensure!(violations == 0, "{violations} violations");
+    match faults.iter().find(|fault| !book.faults.contains_key(fault)) {
+        Some(fault) => bail!("this fault never took effect: {}", fault.name()),
+        None => Ok(()),
+    }
+}
