@@ -82,6 +82,7 @@ pub(super) async fn result(
     let text = || excerpt(&String::from_utf8_lossy(&body));
     match (head.status.is_success(), serde_json::from_slice(&body)) {
         (true, Ok(message)) => open(message, id),
+        (true, Err(error)) if error.is_eof() => Err(Outcome::CutShort),
         (true, Err(_)) => Err(Outcome::Damaged(text())),
         (false, _) => Err(Outcome::Broken(format!("{}: {}", head.status, text()))),
     }

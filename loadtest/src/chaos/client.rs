@@ -85,6 +85,9 @@ impl Client {
         };
         let outcome = match timeout(patience, self.attempt(&call, pause)).await {
             Ok(Ok(result)) => answer::check(&result, &call),
+            Ok(Err(Outcome::CutShort)) if self.replica.is_some() || !self.link.is_http2 => {
+                Outcome::Damaged("JSON that ends early, in a response that ends cleanly".into())
+            }
             Ok(Err(outcome)) => outcome,
             Err(_) => otherwise,
         };

@@ -47,6 +47,9 @@ pub(super) enum Outcome {
     Broken(String),
     /// The connection ended before the head of a response.
     Dropped(String),
+    /// JSON that ends early, in a response that ends cleanly. HAProxy 2.6 makes that of an aborted
+    /// response on its way to an HTTP/2 client.
+    CutShort,
     /// The client left on purpose.
     Abandoned,
     /// Not over at its deadline.

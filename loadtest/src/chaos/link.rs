@@ -19,7 +19,7 @@ use super::config::{ADMIN_TOKEN, DEADLINE};
 /// Dropping it closes the connection.
 pub(super) struct Link {
     address: SocketAddr,
-    is_http2: bool,
+    pub(super) is_http2: bool,
     sender: Option<Sender>,
     driver: JoinSet<hyper::Result<()>>,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::config::REPLICAS;
 use super::fault::Fault;
-use super::ledger::{Book, Invariant};
+use super::ledger::{Book, Invariant, Outcome};
 use super::memory::Memory;
 use super::verdict::Verdict;
 use crate::table::Table;
@@ -53,6 +53,12 @@ impl Report<'_> {
         for (fault, count) in &verdict.excused {
             push(&format!("failed, and excused: {}", fault.name()), *count);
         }
+        let outcomes = self.book.entries.iter().map(|entry| &entry.outcome);
+        let cut_short = outcomes.filter(|outcome| **outcome == Outcome::CutShort);
+        push(
+            "of the failed, aborts that HAProxy hid",
+            cut_short.count() as u64,
+        );
         table
     }
 
