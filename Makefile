@@ -1,5 +1,6 @@
 # Needs Rust, a C compiler, make and Python 3.11+; `test` also needs Node 20+ and curl.
-# Everything else is installed under target/tools, without root.
+# The tests start redis-server, haproxy and chromium, which root gets from apt-get if they are
+# missing. Everything else is installed under target/tools, without root.
 
 CARGO ?= cargo
 PYTHON ?= python3
@@ -8,6 +9,7 @@ PORT ?=
 # An Envoy binary for `make bench` to measure too, and more flags for the harness.
 ENVOY ?=
 BENCH_FLAGS ?=
+CHAOS_FLAGS ?=
 
 CMAKE_VERSION := 4.5.1
 
@@ -15,6 +17,7 @@ TOOLS := target/tools
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 PY := tests/interop/python
 TS := tests/interop/typescript
+NODE_BIN := $(TOOLS)/node/node_modules/.bin
 
 # pingora builds zlib-ng with cmake, which its build script finds by this variable.
 export CMAKE := $(CURDIR)/$(TOOLS)/cmake/bin/cmake
@@ -22,10 +25,13 @@ export RUFF_CACHE_DIR := $(TOOLS)/cache/ruff
 export MYPY_CACHE_DIR := $(TOOLS)/cache/mypy
 # The test of `make run` starts the script as that target does.
 export PYTHON
+# Debian puts haproxy there.
+export PATH := $(PATH):/usr/sbin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: build run test lint lint-rust lint-python lint-typescript lint-shell lint-locks
-.PHONY: bench bench-quick tools need-rust need-rust-linters need-python need-node need-curl
+.PHONY: bench bench-quick bench-search chaos tools servers
+.PHONY: need-rust need-rust-linters need-python need-node need-curl
 
 build: $(TOOLS)/cmake/.$(CMAKE_VERSION) | need-rust
 	$(CARGO) build --release --workspace --locked
@@ -35,7 +41,7 @@ run: build | need-python
 
 # The checks come first, so that nobody learns of a missing program after a long build.
 # The demo's test runs weir-loadtest, which `cargo test` alone does not promise to build.
-test: need-rust-linters need-python need-node need-curl lint tools
+test: need-rust-linters need-python need-node need-curl servers lint tools
 	$(CARGO) build --workspace --bins --tests --locked
 	$(CARGO) test --workspace --locked --no-fail-fast
 
@@ -47,18 +53,23 @@ lint-rust: $(TOOLS)/cmake/.$(CMAKE_VERSION) | need-rust-linters
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 
 # Each driver is type-checked against the SDK that it drives.
-RUFF_ARGS := --config $(PY)/ruff.toml config $(PY)
+RUFF_ARGS := --config $(PY)/ruff.toml config benches $(PY)
 MYPY := $(TOOLS)/lint/bin/mypy --strict --python-version 3.11
 lint-python: $(addsuffix /.installed,$(TOOLS)/lint $(TOOLS)/mcp1 $(TOOLS)/mcp2)
 	$(TOOLS)/lint/bin/ruff format --check $(RUFF_ARGS)
 	$(TOOLS)/lint/bin/ruff check $(RUFF_ARGS)
 	$(MYPY) config/demo.py
+	$(MYPY) benches/search
 	$(MYPY) --python-executable $(TOOLS)/mcp1/bin/python $(PY)/mcp1.py
-	$(MYPY) --python-executable $(TOOLS)/mcp2/bin/python $(PY)/mcp2.py $(PY)/cancellable.py
+	$(MYPY) --python-executable $(TOOLS)/mcp2/bin/python $(PY)/mcp2.py $(PY)/cancellable.py \
+		$(PY)/skills.py
 
 # Compiling the drivers type-checks them.
 lint-typescript: $(TOOLS)/node/.compiled
 	cd $(TS) && node_modules/.bin/prettier --check . && node_modules/.bin/eslint --max-warnings 0
+	$(NODE_BIN)/prettier --check --print-width 100 src/admin src/script
+	$(NODE_BIN)/eslint --max-warnings 0 --config $(TS)/embedded.config.js src/admin src/script
+	$(NODE_BIN)/tsc --project src/admin/page
 
 lint-shell: $(TOOLS)/lint/.installed
 	$(TOOLS)/lint/bin/shellcheck .ci/run
@@ -77,14 +88,27 @@ bench: build
 bench-quick: build
 	$(BENCH) --quick $(BENCH_FLAGS)
 
+bench-search: build | need-node
+	$(PYTHON) benches/search/run.py --weir "$(RELEASE)/weir"
+
+chaos: build servers
+	"$(RELEASE)/weir-loadtest" chaos --weir "$(RELEASE)/weir" $(CHAOS_FLAGS)
+
 # The outside programs that building and testing need.
-tools: $(TOOLS)/cmake/.$(CMAKE_VERSION) $(TOOLS)/node/.compiled
+tools: servers $(TOOLS)/cmake/.$(CMAKE_VERSION) $(TOOLS)/node/.compiled
 tools: $(addsuffix /.installed,$(TOOLS)/mcp1 $(TOOLS)/mcp2 $(TOOLS)/reference)
 
 $(TOOLS)/cmake/.$(CMAKE_VERSION): | need-python
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --only-binary :all: cmake==$(CMAKE_VERSION)
 	@touch $@
+
+# Each is in the Debian package of its name.
+servers:
+	@missing=$$(for name in redis-server haproxy chromium; do command -v $$name >/dev/null || echo $$name; done); \
+	[ -z "$$missing" ] || { [ "$$(id -u)" = 0 ] && apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; } \
+	|| { echo "error: this needs" $$missing "(on Debian: apt-get install" $$missing")" >&2; exit 1; }
 
 # One virtual environment for each file of pins.
 $(TOOLS)/%/.installed: $(PY)/requirements-%.txt | need-python
@@ -110,7 +134,7 @@ $(TS)/node_modules: | $(TOOLS)/node/.installed
 
 TS_SOURCES := $(TS)/tsconfig.json $(wildcard $(TS)/*.ts)
 $(TOOLS)/node/.compiled: $(TOOLS)/node/.installed $(TS_SOURCES) | $(TS)/node_modules
-	$(TOOLS)/node/node_modules/.bin/tsc --project $(TS) --outDir $(@D)/dist
+	$(NODE_BIN)/tsc --project $(TS) --outDir $(@D)/dist
 	@touch $@
 
 # $(call need,CHECK,WHAT) stops the build, naming WHAT, unless the command CHECK succeeds.

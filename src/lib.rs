@@ -45,6 +45,6 @@ pub mod internals {
     pub use crate::wire::envelope::Envelope;
     pub use crate::wire::http1::{Body, Piece, RequestHead, ResponseHead};
     pub use crate::wire::namespace::Namespace;
-    pub use crate::wire::redact::{Pattern, Patterns, Redactor};
+
     pub use crate::wire::splice::Rules;
 }

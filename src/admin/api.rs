@@ -101,20 +101,15 @@ pub(super) async fn route(control: &Control, head: &Parts, body: &[u8]) -> Resul
             } else {
                 State::Denied
             };
-            let approval = approval::decide(vault, id, state, snapshot.approval_ttl)
+            let approval = operations::decide(&snapshot, VIA, id, state)
                 .await?
                 .ok_or_else(|| Fault::missing("approval"))?;
-            tracing::info!(
-                approval_id = approval.id,
-                decision = verb,
-                "approval decided"
-            );
             approval.to_json()
         }
         (&Method::GET, ["pins"]) => json!({ "changes": pins::changes(vault).await? }),
         (&Method::POST, ["pins", upstream, "accept"]) => {
             let Acceptance { tool, sha256 } = serde_json::from_slice(body)?;
-            json!({ "accepted": operations::accept_pins(vault, upstream, tool.as_deref(), sha256.as_deref()).await? })
+            json!({ "accepted": operations::accept_pins(&snapshot, VIA, upstream, tool.as_deref(), sha256.as_deref()).await? })
         }
         _ => return Err(Fault::missing("route")),
     };
@@ -166,3 +161,5 @@ async fn call(control: &Control, call: Call) -> Result<String, Fault> {
 }
 
 const MAX_FAILURES: usize = 50;
+
+const VIA: &str = "api";

@@ -220,7 +220,7 @@ impl Collector for Scrape {
         for (labels, histogram) in &self.durations {
             let buckets: Vec<_> = BOUNDS
                 .into_iter()
-                .chain([f64::MAX])
+                .chain([f64::INFINITY])
                 .zip(histogram.buckets)
                 .collect();
             family

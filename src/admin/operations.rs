@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ use crate::auth::Caller;
 use crate::catalog::{Item, Source, Viewer};
 use crate::config::{Allow, Decision};
 use crate::gateway::{Answer, Gateway, Snapshot};
+use crate::policy::approval::{self, Approval, State};
 use crate::policy::pins::{self, Change};
 use crate::store::Vault;
 use crate::upstream::oauth::GRANTS;
@@ -204,9 +205,41 @@ pub fn object(text: &str) -> Result<&str> {
     Ok(value.get())
 }
 
+/// `via` says how the decision came, for the audit log. `None` if there is no such approval.
+pub async fn decide(
+    snapshot: &Snapshot,
+    via: &str,
+    id: &str,
+    state: State,
+) -> Result<Option<Approval>> {
+    let decided = approval::decide(
+        &snapshot.catalog.context().vault,
+        id.trim(),
+        state,
+        snapshot.approval_ttl,
+    )
+    .await?;
+    if let Some(Approval {
+        id,
+        caller,
+        resource,
+        ..
+    }) = &decided
+    {
+        tracing::info!(
+            approval_id = id,
+            decision = json!(state).as_str(),
+            "approval decided"
+        );
+        snapshot.audit("approval_decided", json!({ "approval_id": id, "state": state, "caller": caller, "resource": resource, "via": via }));
+    }
+    Ok(decided)
+}
+
 /// `sha256` may be the start of a hash.
 pub async fn accept_pins(
-    vault: &Vault,
+    snapshot: &Snapshot,
+    via: &str,
     upstream: &str,
     tool: Option<&str>,
     sha256: Option<&str>,
@@ -215,12 +248,15 @@ pub async fn accept_pins(
         tool.is_none_or(|tool| tool == change.tool)
             && change.sha256.starts_with(sha256.unwrap_or_default())
     };
-    match pins::accept(vault, upstream, is_meant).await? {
-        accepted if accepted.is_empty() => {
-            bail!("no such change is waiting; the tool may have changed again")
-        }
-        accepted => Ok(accepted),
+    let accepted = pins::accept(&snapshot.catalog.context().vault, upstream, is_meant).await?;
+    ensure!(
+        !accepted.is_empty(),
+        "no such change is waiting; the tool may have changed again"
+    );
+    for Change { tool, sha256, .. } in &accepted {
+        snapshot.audit("pin_accepted", json!({ "resource": format!("mcp://{upstream}/{tool}"), "definition_sha256": sha256, "via": via }));
     }
+    Ok(accepted)
 }
 
 pub(super) async fn logins(source: &Source, vault: &Vault) -> Result<Vec<Value>> {

@@ -89,7 +89,10 @@ mod tests {
         let sealer = Sealer::with_secret("0123456789abcdef0123456789abcdef");
         let [alice, bob] = ["alice", "bob"].map(|name| crate::auth::digest(&[name]));
         let value = sealer.wrap(Purpose::Task, alice, &["a", "b\nc"]);
-        assert_eq!(value, r#""weir1.YQpiCmPR8wtSoAVl-95bNjGWeUsU""#);
+        assert_eq!(
+            value,
+            r#""weir1.3kGKVWOSLHmjmgW0RVCb1F2bGw3ws7omR2IBNyRoszd8""#
+        );
 
         let open = |purpose, caller| sealer.unwrap(purpose, caller, &value);
         assert_eq!(

@@ -3,7 +3,7 @@
 //! Each section has an index of its own, made when it is discovered. A query reads the indexes of
 //! the sections that its viewer sees, so there is no merged one to rebuild.
 
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::{Arc, LazyLock};
 
 use ahash::AHashMap;
@@ -63,26 +63,19 @@ impl Catalog {
             .iter()
             .map(|part| part.section.entries.len())
             .sum();
-        let mut terms: Vec<_> = EMBEDDER
-            .embed(query)
-            .indices()
-            .copied()
-            .take(MAX_TERMS)
-            .collect();
-        terms.sort_unstable();
-        terms.dedup();
         let mut scores: Vec<_> = stock
             .parts
             .iter()
             .map(|part| vec![0f32; part.section.entries.len()])
             .collect();
-        for term in &terms {
+        for (term, share) in &terms(query) {
             let lists: Vec<&[_]> = indexes
                 .iter()
                 .map(|postings| postings.0.get(term).map_or(&[][..], Vec::as_slice))
                 .collect();
             let having: usize = lists.iter().map(|list| list.len()).sum();
-            let rarity = (1.0 + ((total - having) as f32 + 0.5) / (having as f32 + 0.5)).ln();
+            let rarity =
+                share * (1.0 + ((total - having) as f32 + 0.5) / (having as f32 + 0.5)).ln();
             for (scores, list) in scores.iter_mut().zip(lists) {
                 list.iter()
                     .for_each(|(index, weight)| scores[*index as usize] += rarity * weight);
@@ -111,6 +104,25 @@ impl Catalog {
     }
 }
 
+/// Each with how much it counts: 1 if the query has it, and less if it has a word that means the same.
+fn terms(query: &str) -> BTreeMap<u32, f32> {
+    static GROUPS: LazyLock<[Vec<u32>; SYNONYMS.len()]> =
+        LazyLock::new(|| SYNONYMS.map(|words| EMBEDDER.embed(words).indices().copied().collect()));
+    let own: Vec<_> = EMBEDDER
+        .embed(query)
+        .indices()
+        .copied()
+        .take(MAX_TERMS)
+        .collect();
+    let related = GROUPS
+        .iter()
+        .filter(|group| group.iter().any(|term| own.contains(term)))
+        .flatten();
+    let mut terms: BTreeMap<_, _> = related.map(|term| (*term, 0.5)).collect();
+    terms.extend(own.iter().map(|term| (*term, 1.0)));
+    terms
+}
+
 /// The words of a tool. Repeating some makes them weigh more.
 fn document(upstream: &str, definition: &str) -> String {
     let text = |path: &[&str]| json::text(definition, path).unwrap_or_default();
@@ -120,8 +132,15 @@ fn document(upstream: &str, definition: &str) -> String {
     let parameters =
         json::members(json::get(definition, &["inputSchema", "properties"]).unwrap_or_default());
     let parameters: Vec<_> = parameters
-        .filter_map(|(key, _)| json::string(key))
         .take(MAX_TERMS)
+        .map(|(key, schema)| {
+            let about = json::text(schema, &["description"]).unwrap_or_default();
+            format!(
+                "{} {}",
+                json::string(key).unwrap_or_default(),
+                &about[..about.floor_char_boundary(MAX_ABOUT_PARAMETER)]
+            )
+        })
         .collect();
     let description = &description[..description.floor_char_boundary(MAX_DESCRIPTION)];
     [
@@ -166,6 +185,20 @@ impl Tokenizer for Words {
 
 /// The mean length of a tool's words is taken as fixed, so that no index depends on another.
 static EMBEDDER: LazyLock<Embedder<u32, Words>> =
-    LazyLock::new(|| EmbedderBuilder::with_avgdl(40.0).build());
+    LazyLock::new(|| EmbedderBuilder::with_avgdl(100.0).build());
 const MAX_TERMS: usize = 64;
 const MAX_DESCRIPTION: usize = 4096;
+
+const MAX_ABOUT_PARAMETER: usize = 200;
+/// The words in which tools most often differ from the tasks that they do.
+const SYNONYMS: [&str; 9] = [
+    "create add new make",
+    "get read fetch retrieve show",
+    "list show",
+    "search find look",
+    "update edit change modify set patch",
+    "delete remove",
+    "directory folder",
+    "repository repo",
+    "send post",
+];

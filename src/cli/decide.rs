@@ -1,16 +1,16 @@
 //! `weir approvals` and `weir pins`. They work on the store, so weir need not be running.
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::output::Output;
 use crate::admin::operations;
+use crate::gateway::Snapshot;
 use crate::policy::approval::{self, Approval, State};
 use crate::policy::pins::{self, Change};
-use crate::store::Vault;
+
 use crate::upstream::oauth::now;
 use crate::wire::json;
 
@@ -46,14 +46,12 @@ pub enum Pins {
     Forget { upstream: String },
 }
 
-pub async fn approvals(path: &Path, command: Approvals, out: Output) -> Result<()> {
-    let config = super::load(path)?;
-    let vault = Vault::new(&config, None);
+pub async fn approvals(snapshot: &Snapshot, command: Approvals, out: Output) -> Result<()> {
     let (id, state) = match command {
         Approvals::Approve { id } => (id, State::Approved),
         Approvals::Deny { id } => (id, State::Denied),
         Approvals::List { all } => {
-            let mut approvals = approval::list(&vault).await?;
+            let mut approvals = approval::list(&snapshot.catalog.context().vault).await?;
             approvals.retain(|approval| all || approval.state == State::Pending);
             out.show(
                 &json!({ "approvals": Value::from_iter(approvals.iter().map(Approval::to_json)) }),
@@ -65,7 +63,7 @@ pub async fn approvals(path: &Path, command: Approvals, out: Output) -> Result<(
             return Ok(());
         }
     };
-    let approval = approval::decide(&vault, id.trim(), state, config.approvals.ttl).await?;
+    let approval = operations::decide(snapshot, &via(), &id, state).await?;
     let approval =
         approval.context("there is no such approval; it may have been used, or have expired")?;
     out.show(&approval.to_json(), || describe(&approval));
@@ -94,28 +92,23 @@ fn describe(approval: &Approval) -> String {
     )
 }
 
-pub async fn pins(path: &Path, command: Pins, out: Output) -> Result<()> {
+pub async fn pins(snapshot: &Snapshot, command: Pins, out: Output) -> Result<()> {
     if let Pins::Diff { upstream } = &command {
         // Listing finds the changes that no running weir has seen yet.
-        super::with_gateway(path, async |gateway| {
-            let snapshot = gateway.snapshot();
-            let pinned = snapshot
-                .catalog
-                .sources()
-                .iter()
-                .filter(|source| source.config.pins && !source.config.link.is_personal());
-            let meant =
-                pinned.filter(|source| upstream.as_ref().is_none_or(|name| name == source.name()));
-            futures_util::future::join_all(
-                meant.map(|source| source.discovered(tokio::time::Instant::now)),
-            )
-            .await;
-            Ok(())
-        })
-        .await?;
+        let pinned = snapshot
+            .catalog
+            .sources()
+            .iter()
+            .filter(|source| source.config.pins && !source.config.link.is_personal());
+        let meant =
+            pinned.filter(|source| upstream.as_ref().is_none_or(|name| name == source.name()));
+        futures_util::future::join_all(
+            meant.map(|source| source.discovered(tokio::time::Instant::now)),
+        )
+        .await;
     }
-    let vault = Vault::new(&super::load(path)?, None);
-    let mut changes = Vec::from_iter(pins::changes(&vault).await?);
+    let vault = &snapshot.catalog.context().vault;
+    let mut changes = Vec::from_iter(pins::changes(vault).await?);
     match command {
         Pins::Diff { upstream } => {
             changes.retain(|change| {
@@ -141,8 +134,14 @@ pub async fn pins(path: &Path, command: Pins, out: Output) -> Result<()> {
             let mut accepted = Vec::new();
             for upstream in upstreams {
                 accepted.extend(
-                    operations::accept_pins(&vault, &upstream, tool.as_deref(), sha256.as_deref())
-                        .await?,
+                    operations::accept_pins(
+                        snapshot,
+                        &via(),
+                        &upstream,
+                        tool.as_deref(),
+                        sha256.as_deref(),
+                    )
+                    .await?,
                 );
             }
             out.show(&json!({ "accepted": accepted }), || match &accepted[..] {
@@ -160,7 +159,14 @@ pub async fn pins(path: &Path, command: Pins, out: Output) -> Result<()> {
             });
         }
         Pins::Forget { upstream } => {
-            pins::forget(&vault, &upstream).await?;
+            ensure!(
+                pins::forget(vault, &upstream).await?,
+                "{upstream:?} has no pins"
+            );
+            snapshot.audit(
+                "pins_forgotten",
+                json!({ "upstream": upstream, "via": via() }),
+            );
             out.show(&json!({ "forgotten": upstream }), || {
                 format!("{upstream} has no pins now.")
             });
@@ -189,4 +195,8 @@ fn diff(change: &Change) -> String {
         text.extend(differing.map(|(key, value)| format!("  {sign} {key}: {value}\n")));
     }
     text
+}
+
+fn via() -> String {
+    format!("command line, uid {}", nix::unistd::getuid())
 }

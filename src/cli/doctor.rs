@@ -55,7 +55,7 @@ pub async fn run(path: &Path, names: &[String], out: Output) -> Result<bool> {
                 .filter(|_| names.is_empty())
                 .map(|name| format!("{name}: not enabled\n")),
         );
-        lines.extend(store.iter().map(|state| format!("store: {state}\n")));
+        lines.extend(store.iter().map(|state| format!("[store]: {state}\n")));
         lines.push(format!(
             "{} of {} working",
             upstreams.len() - failed,
@@ -82,7 +82,7 @@ fn describe(diagnosis: &Diagnosis) -> String {
             .counts
             .iter()
             .rev()
-            .map(|(kind, count)| format!("{count} {kind}"))
+            .map(|(kind, count)| format!("{kind} {count}"))
             .collect();
         text += &format!(", {era} era, listed in {latency} ms: {}", counts.join(", "));
     }

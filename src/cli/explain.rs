@@ -44,7 +44,7 @@ pub async fn run(path: &Path, args: Args, out: Output) -> Result<()> {
             Err(Miss::Down(source)) => bail!("the upstream {} {}", source.name(), source.outage()),
             Err(Miss::Unknown) => match operations::tools(&snapshot, &caller).await.into_iter().find(|tool| tool.name == args.tool).and_then(|tool| tool.detail) {
                 Some(detail) => bail!("no rule is reached: {detail}"),
-                None => bail!("there is no tool named {:?}; `weir tools --all` lists them", args.tool),
+                None => bail!("no upstream has a tool named {:?}; `weir tools --all` lists them", args.tool),
             },
         };
         let (subject, config) = (target.subject(Kind::Tool), &target.source.config);

@@ -181,8 +181,18 @@ async fn perform(path: &Path, command: Command, out: Output) -> Result<bool> {
         Command::Store(command) => return store::run(path, command, out).await,
         Command::Tools(args) => tools::list(path, args, out).await?,
         Command::Explain(args) => explain::run(path, args, out).await?,
-        Command::Approvals(command) => decide::approvals(path, command, out).await?,
-        Command::Pins(command) => decide::pins(path, command, out).await?,
+        Command::Approvals(command) => {
+            with_gateway(path, async |gateway| {
+                decide::approvals(&gateway.snapshot(), command, out).await
+            })
+            .await?
+        }
+        Command::Pins(command) => {
+            with_gateway(path, async |gateway| {
+                decide::pins(&gateway.snapshot(), command, out).await
+            })
+            .await?
+        }
         Command::Login(args) => login::login(path, args, out).await?,
         Command::Logout(args) => login::logout(path, args).await?,
         Command::Schema => output::print(&format!("{:#}", config::schema())),

@@ -111,11 +111,12 @@ pub async fn call(path: &Path, mut args: CallArgs, out: Output) -> Result<bool> 
                     .iter()
                     .flat_map(|source| source.stats.incidents())
                     .collect::<Vec<_>>();
-                let hint = incidents.first().map_or(
-                    "`weir tools --all` lists the tools, and why any are left out".into(),
-                    |incident| format!("cause: {}", incident.reason),
-                );
-                eprintln!("{}", output::plain(&hint));
+                incidents
+                    .first()
+                    .inspect(|incident| eprintln!("cause: {}", output::plain(&incident.reason)));
+                if answer.is_unknown() {
+                    eprintln!("`weir tools --all` lists the tools, and why any are left out");
+                }
             }
         }
         Ok(answer.success().is_some())

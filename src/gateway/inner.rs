@@ -78,7 +78,12 @@ impl Answer {
             .filter(|result| json::get(result, &["isError"]) != Some("true"))
     }
 
-    /// `ok`, the kind of one of weir's own errors, `tool_error` or `upstream_error`.
+    pub fn is_unknown(&self) -> bool {
+        json::text(&self.message, &["error", "message"])
+            .is_some_and(|text| text.starts_with("Unknown tool"))
+    }
+
+    /// `ok`, `not_found`, the kind of one of weir's own errors, `tool_error` or `upstream_error`.
     pub fn outcome(&self) -> String {
         let kind = |path: &[&str]| json::text(&self.message, path);
         match (self.success(), json::get(&self.message, &["result"])) {
@@ -86,6 +91,7 @@ impl Answer {
             (None, Some(_)) => kind(&["result", "_meta", "weir/error", "kind"])
                 .unwrap_or("tool_error".into())
                 .into(),
+            (None, None) if self.is_unknown() => "not_found".into(),
             (None, None) => kind(&["error", "data", "kind"])
                 .unwrap_or("upstream_error".into())
                 .into(),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::config::{self, Config};
 use crate::telemetry::otlp::Collection;
@@ -50,10 +50,19 @@ impl Observers {
         audit.chain(self.access.iter().map(|journal| ("access", journal)))
     }
 
+    /// Audits something that is not a request.
+    pub fn note(&self, event: &str, mut members: Value) {
+        (members["v"], members["time"], members["event"]) =
+            (1.into(), timestamp(SystemTime::now()).into(), event.into());
+        self.audit
+            .iter()
+            .for_each(|audit| audit.journal.append(&members));
+    }
+
     /// Before the process ends, with `cut_off` connections still in a request.
     pub async fn flush(&self, cut_off: usize) {
-        if let (Some(audit), 1..) = (&self.audit, cut_off) {
-            audit.journal.append(&json!({ "v": 1, "time": timestamp(SystemTime::now()), "event": "cut_off", "count": cut_off }));
+        if cut_off > 0 {
+            self.note("cut_off", json!({ "count": cut_off }));
         }
         self.journals().for_each(|(_, journal)| journal.flush());
         if let Some(exporter) = &self.exporter {

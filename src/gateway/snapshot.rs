@@ -129,6 +129,13 @@ impl Snapshot {
             .flat_map(|observers| observers.journals())
     }
 
+    /// Audits an operator's decision.
+    pub fn audit(&self, event: &str, members: serde_json::Value) {
+        self.observers
+            .as_ref()
+            .inspect(|observers| observers.note(event, members));
+    }
+
     pub(super) fn is_audited(&self) -> bool {
         self.observers
             .as_ref()

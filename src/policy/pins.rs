@@ -10,6 +10,8 @@ use crate::wire::{json, tree};
 /// A stored format. Definitions are canonical JSON text.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Pins {
+    /// There has been a first sight, even if of no tools.
+    is_seen: bool,
     /// By name. A server may describe a tool differently to different clients.
     accepted: BTreeMap<String, Vec<String>>,
     /// By the listing that had them, and then by name.
@@ -45,7 +47,7 @@ pub async fn screen(
             .or_insert_with(|| tree::canonical(text));
     }
     update(vault, upstream, |pins| {
-        if pins.accepted.is_empty() {
+        if !std::mem::replace(&mut pins.is_seen, true) {
             pins.accepted = current
                 .iter()
                 .map(|(name, text)| (name.clone(), vec![text.clone()]))
@@ -107,12 +109,10 @@ pub async fn accept(
     .await
 }
 
-/// The next listing is then a first sight.
-pub async fn forget(vault: &Vault, upstream: &str) -> Result<(), Error> {
-    vault
-        .delete(&PINS, upstream, Expect::Anything)
-        .await
-        .map(drop)
+/// The next listing is then a first sight. Returns whether there were any.
+pub async fn forget(vault: &Vault, upstream: &str) -> Result<bool, Error> {
+    Ok(version(vault, upstream).await?.is_some()
+        && vault.delete(&PINS, upstream, Expect::Anything).await?)
 }
 
 /// See [`Vault::reseal`].

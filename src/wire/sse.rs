@@ -167,7 +167,8 @@ impl Decoder {
                     }
                 }
                 (Field::Id, Some(marks)) => {
-                    marks.current_id = Some(std::mem::take(&mut marks.value))
+                    let id = Some(std::mem::take(&mut marks.value)).filter(|id| !id.contains(&0));
+                    marks.current_id = id.or(marks.current_id.take());
                 }
                 (Field::Retry, Some(marks)) => {
                     let millis = decimal(&std::mem::take(&mut marks.value));

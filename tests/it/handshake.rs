@@ -141,12 +141,12 @@ async fn instructions_are_labelled_where_they_are_merged() {
 #[tokio::test]
 async fn an_unknown_method_passes_only_where_it_cannot_get_round_a_filter() {
     for (era, upstream_era) in PAIRINGS {
-        let script = Script::of(upstream_era).holding("skills/list");
+        let script = Script::of(upstream_era).holding("events/poll");
         let rig = Rig::guarded(script, "", "allow = ['a/echo']").await;
         let alone = rig.client.at("/mcp/a");
         let status = if era == Era::Modern { 404 } else { 200 };
         for client in [rig.client.clone(), alone.bearing(BOB)] {
-            let answer = client.speaking(era).await.ask("skills/list").await;
+            let answer = client.speaking(era).await.ask("events/poll").await;
             answer.error(status, METHOD_NOT_FOUND);
         }
         let alone = alone.speaking(era).await;
@@ -155,9 +155,9 @@ async fn an_unknown_method_passes_only_where_it_cannot_get_round_a_filter() {
             .await
             .error(status, METHOD_NOT_FOUND);
 
-        let mut posts = vec![alone.ask("skills/list")];
+        let mut posts = vec![alone.ask("events/poll")];
         if era == Era::Legacy {
-            posts.push(alone.ask("skills/list").edit(r#","params":{}"#, ""));
+            posts.push(alone.ask("events/poll").edit(r#","params":{}"#, ""));
         }
         for post in posts {
             let pending = post.start();

@@ -63,6 +63,34 @@ async fn an_upstream_is_told_of_and_may_use_only_what_the_file_grants() {
 }
 
 #[tokio::test]
+async fn a_rule_can_allow_or_deny_sampling_and_each_request_is_audited() {
+    for (pairing, (config, decision)) in PAIRINGS.into_iter().flat_map(|pairing| {
+        [
+            (pairing, ("", "allow")),
+            (pairing, ("sampling = true", "deny")),
+        ]
+    }) {
+        let rule = crate::policy::rule("r", "mcp://a/hold", decision, "action = 'sample'");
+        let (rig, client) =
+            start(pairing, &format!("{config}\n{rule}[audit]\nfile = 'audit'")).await;
+        let mut talk = Talk::start(&rig, &client).await;
+        talk.ask(SAMPLE, &json!({})).await;
+        match (decision, pairing.1) {
+            ("allow", _) => assert_eq!(talk.question().await["method"], SAMPLE),
+            (_, Era::Modern) => drop(talk.end().await.failure("cannot_bridge")),
+            (_, Era::Legacy) => {
+                assert!(rig.upstream.response_to(&json!(1)).await["error"].is_object())
+            }
+        }
+        let is_it = |record: &Value| record["action"] == "sample" && record["decision"] == decision;
+        eventually("its record", async || {
+            rig.weir.setup().records("audit").iter().any(is_it)
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
 async fn another_caller_cannot_answer_or_resume() {
     for pairing in PAIRINGS {
         let (rig, client) = start(pairing, "").await;
@@ -381,7 +409,7 @@ impl<'a> Talk<'a> {
 }
 
 /// The one request of an `input_required`, with its key and the state.
-fn question_in(result: Value) -> Value {
+pub fn question_in(result: Value) -> Value {
     assert_eq!(result["resultType"], "input_required", "{result}");
     let requests = result["inputRequests"].as_object().unwrap();
     let [(key, question)] = Vec::from_iter(requests)[..] else {
@@ -390,7 +418,7 @@ fn question_in(result: Value) -> Value {
     json!({"key": key, "state": result["requestState"], "method": question["method"], "params": question["params"]})
 }
 
-fn retry(client: &Client, question: &Value, answer: &Value) -> Post {
+pub fn retry(client: &Client, question: &Value, answer: &Value) -> Post {
     let responses = json!({question["key"].as_str().unwrap(): answer});
     let params =
         json!({"name": "a__hold", "requestState": question["state"], "inputResponses": responses});

@@ -5,6 +5,7 @@
 mod authorization;
 mod conformance;
 pub mod driver;
+mod governed;
 mod programs;
 mod server;
 mod steps;
@@ -13,6 +14,7 @@ mod transcript;
 use serde_json::{Value, json};
 
 use self::driver::{Driver, OnProgress, Sdk, Step};
+use self::governed::each_route_is_governed;
 use self::server::Server;
 use self::steps::Steps;
 use self::transcript::{Route, Transcript};
@@ -34,6 +36,7 @@ macro_rules! clients {
                 weir_is_the_same_over_stdio_and_sse
                 cancelling_stops_the_tool
                 a_late_failure_is_reported
+                each_route_is_governed
             );
         }
     )*};

@@ -180,7 +180,7 @@ async fn headers_from_a_stale_schema_are_made_again_once() {
 }
 
 /// An initialized stream, and a client that posts to its endpoint.
-async fn open(client: &Client, path: &str) -> (Reply, Client) {
+pub async fn open(client: &Client, path: &str) -> (Reply, Client) {
     let mut stream = client.at(path).bare("GET").start().reply().await;
     stream.until(|text| text.contains("\n\n")).await;
     let client = client.at(stream

@@ -76,7 +76,11 @@ function table(id, headings, items, cells) {
  */
 function button(label, path, body = {}) {
   const node = element("button", "", label);
-  node.onclick = () => api(path, body).then(refresh).then(showTools).catch((error) => alert(error));
+  node.onclick = () =>
+    api(path, body)
+      .then(refresh)
+      .then(showTools)
+      .catch((error) => alert(error));
   return node;
 }
 
@@ -85,9 +89,13 @@ function button(label, path, body = {}) {
  * @param {string} unit
  */
 function chart(values, unit) {
-  const [svg, line] = ["svg", "polyline"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  const [svg, line] = ["svg", "polyline"].map((tag) =>
+    document.createElementNS("http://www.w3.org/2000/svg", tag),
+  );
   const [top, last] = [Math.max(...values, 1e-9), values.at(-1) ?? 0];
-  const points = values.map((value, at) => `${(112 * at) / (values.length - 1 || 1)},${23 - (22 * value) / top}`);
+  const points = values.map(
+    (value, at) => `${(112 * at) / (values.length - 1 || 1)},${23 - (22 * value) / top}`,
+  );
   line.setAttribute("points", points.join(" "));
   svg.append(line);
   return element("div", "", `${last.toFixed(last < 100 ? 1 : 0)}${unit}`, svg);
@@ -95,14 +103,24 @@ function chart(values, unit) {
 
 /** Shows what could pass unseen, such as a change of direction, as an escape. @param {string} json */
 const verbatim = (json) =>
-  element("pre", "", json.replace(/[\p{Cf}\p{Co}]/gu, (letter) => `\\u{${letter.codePointAt(0)?.toString(16)}}`));
+  element(
+    "pre",
+    "",
+    json.replace(/[\p{Cf}\p{Co}]/gu, (letter) => `\\u{${letter.codePointAt(0)?.toString(16)}}`),
+  );
 
 /**
  * @param {Upstream} upstream
  * @param {number} budget
  */
 function upstreamCells(upstream, budget) {
-  const { name, state, endpoints = [], catalog, calls = { total: 0, errors: 0, seconds: 0 } } = upstream;
+  const {
+    name,
+    state,
+    endpoints = [],
+    catalog,
+    calls = { total: 0, errors: 0, seconds: 0 },
+  } = upstream;
   const [at, last] = [performance.now() / 1000, history.get(name)];
   const points = last?.points.slice(1 - POINTS) ?? [];
   if (last) {
@@ -114,7 +132,12 @@ function upstreamCells(upstream, budget) {
   history.set(name, { at, calls, points });
   const trouble = state === "down" ? upstream.last_error : upstream.skills?.error;
   return [
-    element("div", "", element("strong", "", upstream.display_name ?? name), element("div", "faint", upstream.era ?? "")),
+    element(
+      "div",
+      "",
+      element("strong", "", upstream.display_name ?? name),
+      element("div", "faint", upstream.era ?? ""),
+    ),
     element(
       "div",
       "",
@@ -126,30 +149,57 @@ function upstreamCells(upstream, budget) {
       "div",
       "",
       ...endpoints.map(({ address, breaker, drained }) =>
-        element("div", breaker === "closed" ? "" : "bad", `${address} ${drained ? "drained" : breaker}`),
+        element(
+          "div",
+          breaker === "closed" ? "" : "bad",
+          `${address} ${drained ? "drained" : breaker}`,
+        ),
       ),
     ),
     catalog ? `${catalog.tools.exposed} of ${catalog.tools.offered}` : "",
-    ...["", " ms", "", " %"].map((unit, index) => chart(points.map((point) => point[index]), unit)),
+    ...["", " ms", "", " %"].map((unit, index) =>
+      chart(
+        points.map((point) => point[index]),
+        unit,
+      ),
+    ),
   ];
 }
 
 async function refresh() {
   /** @type {[{ upstreams: Upstream[] }, { responses: { total: number, used: number } }, { failures: Failure[] }]} */
-  const [{ upstreams }, { responses }, { failures }] = await Promise.all([api("upstreams"), api("budget"), api("failures")]);
+  const [{ upstreams }, { responses }, { failures }] = await Promise.all([
+    api("upstreams"),
+    api("budget"),
+    api("failures"),
+  ]);
   const [up, mib] = [upstreams.filter(({ state }) => state === "up").length, 2 ** 20];
   byId("summary").textContent =
     `${up} of ${upstreams.length} upstreams up · ${(responses.used / mib).toFixed(1)} of ${responses.total / mib} MiB of the budget held`;
-  const headings = ["Name", "State", "Breakers", "Tools", "Calls/s", "Mean latency", "Errors/s", "Budget"];
+  const headings = [
+    "Name",
+    "State",
+    "Breakers",
+    "Tools",
+    "Calls/s",
+    "Mean latency",
+    "Errors/s",
+    "Budget",
+  ];
   table("upstreams", headings, upstreams, (upstream) => upstreamCells(upstream, responses.total));
-  table("failures", ["Time (UTC)", "Request", "Caller", "Item", "Kind", "Reason"], failures.slice(0, 15), (failure) => [
-    failure.time.slice(11, 19),
-    element("code", "", failure.request_id),
-    failure.caller,
-    `${failure.upstream}/${failure.item}`,
-    element("span", "bad", failure.kind),
-    failure.reason,
-  ]);
+  table(
+    "failures",
+    ["Time (UTC)", "Request", "Caller", "Item", "Kind", "Reason"],
+    failures.slice(0, 15),
+    (failure) => [
+      failure.time.slice(11, 19),
+      element("code", "", failure.request_id),
+      failure.caller,
+      `${failure.upstream}/${failure.item}`,
+      element("span", "bad", failure.kind),
+      failure.reason,
+    ],
+  );
   /** @type {[{ approvals: Approval[] }, { changes: Change[] }]} */
   const [{ approvals }, { changes }] = await Promise.all([api("approvals"), api("pins")]);
   const pending = approvals.filter(({ state }) => state === "pending");
@@ -157,21 +207,33 @@ async function refresh() {
     approval.caller,
     approval.resource,
     verbatim(approval.arguments),
-    element("div", "", button("Approve", `approvals/${approval.id}/approve`), button("Deny", `approvals/${approval.id}/deny`)),
+    element(
+      "div",
+      "",
+      button("Approve", `approvals/${approval.id}/approve`),
+      button("Deny", `approvals/${approval.id}/deny`),
+    ),
   ]);
-  table("pins", ["Tool", "Pinned", "Now", ""], changes, ({ upstream, tool, pinned, current, sha256 }) => [
-    `${upstream}/${tool}`,
-    verbatim(pinned ?? "(new)"),
-    verbatim(current),
-    button("Accept", `pins/${upstream}/accept`, { tool, sha256 }),
-  ]);
+  table(
+    "pins",
+    ["Tool", "Pinned", "Now", ""],
+    changes,
+    ({ upstream, tool, pinned, current, sha256 }) => [
+      `${upstream}/${tool}`,
+      verbatim(pinned ?? "(new)"),
+      verbatim(current),
+      button("Accept", `pins/${upstream}/accept`, { tool, sha256 }),
+    ],
+  );
 }
 
 async function showTools() {
   const [q, caller] = [byId("search").value, byId("caller").value];
   try {
     /** @type {{ tools: Tool[], total: number }} */
-    const { tools, total } = await api(`tools?${new URLSearchParams({ q, limit: "50", ...(caller && { caller }) })}`);
+    const { tools, total } = await api(
+      `tools?${new URLSearchParams({ q, limit: "50", ...(caller && { caller }) })}`,
+    );
     if (q !== byId("search").value) return;
     byId("found").textContent = `${tools.length} of ${total}`;
     table("tools", ["Name", "Use", "Description"], tools, (tool) => [

@@ -296,10 +296,12 @@ impl<'a> Case<'a> {
         if verdict.decision != Decision::Deny {
             return Ok(());
         }
-        let text = format!(
-            "This is denied by {}. Do not try it again",
-            verdict.ground()
-        );
+        let advice = if verdict.is_broken {
+            "An argument may be missing, or of the wrong type"
+        } else {
+            "Do not try it again"
+        };
+        let text = format!("This is denied by {}. {advice}", verdict.ground());
         Err(self
             .refuse(Fault::PolicyDenied, text)
             .with_member("rule", verdict.rule.map(|rule| rule.id.as_str()).into()))

@@ -310,6 +310,7 @@ impl Splice {
         let held = mem::take(&mut self.held);
         let value = str::from_utf8(&held).map_err(|_| Malformed)?;
         match place {
+            Place::Id if self.summary.id.is_some() => return Err(Malformed),
             Place::Id => {
                 self.summary.id = Some(value.into());
                 out.push(&rules.client_id);

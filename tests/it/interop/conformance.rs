@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::programs::{installed, node};
 use super::server::Server;
-use crate::support::{LEGACY, MODERN, Weir};
+use crate::support::{LEGACY, MODERN, Redis, Weir, eventually, free_address};
 
 #[tokio::test]
 async fn every_scored_scenario_passes_on_both_endpoints() {
@@ -22,6 +22,44 @@ async fn every_scored_scenario_passes_on_both_endpoints() {
             run(&weir.url(path), MODERN).await,
             (37, BTreeSet::new()),
             "{path}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn three_replicas_behind_a_round_robin_pass_as_one_does() {
+    let (server, redis, front) = (
+        Server::reference().await,
+        Redis::start().await,
+        free_address(),
+    );
+    let config = server.config("a") + "prefix = ''\nsampling = true";
+    let weirs =
+        futures_util::future::join_all([0; 3].map(|_| crate::fleet::replica(&config, &redis)))
+            .await;
+    let servers = String::from_iter(
+        weirs
+            .iter()
+            .enumerate()
+            .map(|(index, weir)| format!("server weir{index} {}\n", weir.address())),
+    );
+    let timeouts = "timeout connect 10s\ntimeout client 5m\ntimeout server 5m";
+    weirs[0].setup().write("haproxy.cfg", &format!("listen weir\nmode http\nbind {front}\nbalance roundrobin\n{timeouts}\nmaxconn 500\n{servers}"));
+    let mut haproxy = tokio::process::Command::new("haproxy");
+    let _haproxy = haproxy
+        .arg("-f")
+        .arg(weirs[0].setup().path("haproxy.cfg"))
+        .kill_on_drop(true)
+        .spawn()
+        .expect("haproxy is not installed: run `make tools`");
+    eventually("HAProxy to listen", async || {
+        std::net::TcpStream::connect(front).is_ok()
+    })
+    .await;
+    for (revision, scored) in [(LEGACY[0], 30), (MODERN, 37)] {
+        assert_eq!(
+            run(&format!("http://{front}/mcp"), revision).await,
+            (scored, BTreeSet::new())
         );
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+mod admin;
 mod answer;
 mod authority;
 mod browser;
@@ -11,6 +12,7 @@ mod connection;
 mod dns;
 mod mcp;
 mod raw;
+mod redis;
 mod rig;
 mod sse;
 mod text;
@@ -19,6 +21,7 @@ mod upstream;
 mod wait;
 mod weir;
 
+pub use self::admin::{ADMIN, ADMIN_TOKEN, Admin};
 pub use self::answer::{Answer, Pending, Reply};
 pub use self::authority::{Authority, now};
 pub use self::browser::{Browser, Login};
@@ -28,6 +31,7 @@ pub use self::connection::Endpoint;
 pub use self::dns::Resolver;
 pub use self::mcp::*;
 pub use self::raw::Raw;
+pub use self::redis::{Redis, SECRET, free_address};
 pub use self::rig::{ALICE, BOB, ONE_THREAD, Rig, callers};
 pub use self::text::{CHUNKED, JSON_HEAD, chunked, padding};
 pub use self::tls::Identity;

@@ -1,4 +1,4 @@
-//! weir as shipped: a bearer caller, renamed tools on `/mcp`, and defaults for the rest.
+//! weir as shipped: a bearer caller, renamed tools on `/mcp`, metrics, and defaults for the rest.
 
 use std::fs;
 use std::process::Command;
@@ -139,6 +139,9 @@ impl<'a> Config<'a> {
             public_url = 'http://localhost'
 threads = {threads}
             {server_tls}
+            [admin]
+            listen = '127.0.0.1:0'
+
             [[caller]]
             name = 'benchmark'
             token_env = 'WEIR_TOKEN'

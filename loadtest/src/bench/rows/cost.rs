@@ -120,6 +120,57 @@ pub(super) async fn jwt(lab: &Lab) -> Result<Results> {
     Ok(results)
 }
 
+pub(super) async fn governed(lab: &Lab) -> Result<Results> {
+    let (mock, issuer) = (lab.mock(&[]).await?, Issuer::start(lab).await?);
+    let (governed, plain) = (Weir.with("governed"), Weir.with("plain"));
+    let rule = |id: usize, tool: &str, rest: &str| {
+        format!("[[rule]]\nid = '{id}'\nresource = 'mcp://mock/{tool}'\n{rest}\n")
+    };
+    let mut tables = issuer.tables.clone() + GOVERNANCE;
+    tables.extend((0..98).map(|id| rule(id, &format!("*_{id}"), "decision = 'deny'")));
+    tables += &rule(98, "*", "callers = ['agents']\ndecision = 'allow'");
+    tables += &rule(
+        99,
+        "echo",
+        "when = 'size(arguments.message) > 10000'\ndecision = 'require_approval'",
+    );
+    let (mut race, config) = (Race::default(), Config::new(lab, &mock));
+    let mut proxy = config
+        .clone()
+        .with_tables(&tables)
+        .start(lab, governed)
+        .await?;
+    proxy.target.token = Some(issuer.token.clone());
+    race.enter(proxy, CLIENTS, Workload::echo).await?;
+    race.enter(config.start(lab, plain).await?, CLIENTS, Workload::echo)
+        .await?;
+    let mut results = race.cost(lab).await?;
+    results.compare(Cpu, governed, plain, AtMost(1.6));
+    results.note(
+        "Two of the rules match the call, and one of those has a condition on its arguments.",
+    );
+    Ok(results)
+}
+
+pub(super) async fn redaction(lab: &Lab) -> Result<Results> {
+    let (mock, mut race) = (lab.mock(&[]).await?, Race::default());
+    let (redacted, plain) = (Weir.with("redacted"), Weir.with("plain"));
+    for (name, tables) in [(redacted, "[[redact]]\nbuiltin = true"), (plain, "")] {
+        let proxy = Config::new(lab, &mock)
+            .with_tables(tables)
+            .start(lab, name)
+            .await?;
+        race.enter(proxy, LARGE_CLIENTS, |prefix| {
+            Workload::blob(prefix, MIB, Shape::Text)
+        })
+        .await?;
+    }
+    let mut results = race.cost(lab).await?;
+    results.compare(Cpu, redacted, plain, Reported);
+    results.note("500 MB/s on one core is 2,097 µs a call, with all else that the call costs.");
+    Ok(results)
+}
+
 pub(super) async fn large_result(lab: &Lab, shape: Shape) -> Result<Results> {
     let mock = lab.mock(&[]).await?;
     let workload = |prefix: &str| Workload::blob(prefix, MIB, shape);
@@ -212,3 +263,15 @@ async fn enter_tuned_peers(
 
 /// How many large calls are in flight at once.
 const LARGE_CLIENTS: usize = 16;
+
+const GOVERNANCE: &str = "
+    [defaults]
+    validate_arguments = true
+    [policy]
+    default = 'deny'
+    [[rate_limit]]
+    calls = 10000000
+    per = '1s'
+    [audit]
+    file = 'audit.jsonl'
+";

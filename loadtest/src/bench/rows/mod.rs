@@ -30,6 +30,8 @@ pub(super) enum Row {
     Legacy,
     Stdio,
     Jwt,
+    Governed,
+    Redaction,
     LargeText,
     LargeObjects,
     Arguments,
@@ -52,6 +54,8 @@ impl Row {
             Self::Legacy => cost::legacy(lab).await,
             Self::Stdio => cost::stdio(lab).await,
             Self::Jwt => cost::jwt(lab).await,
+            Self::Governed => cost::governed(lab).await,
+            Self::Redaction => cost::redaction(lab).await,
             Self::LargeText => cost::large_result(lab, Shape::Text).await,
             Self::LargeObjects => cost::large_result(lab, Shape::Objects).await,
             Self::Arguments => cost::large_arguments(lab).await,
@@ -74,6 +78,8 @@ impl Row {
             Self::Legacy => "Legacy client, stateful legacy upstream",
             Self::Stdio => "Small call to a stdio child",
             Self::Jwt => "Small call with an access token",
+            Self::Governed => "Small call with JWT, 100 rules, validation, a rate limit and audit",
+            Self::Redaction => "1 MiB result of source text, redacted",
             Self::LargeText => "1 MiB result of escaped source text",
             Self::LargeObjects => "1 MiB result of small objects",
             Self::Arguments => "100 KB of arguments",
@@ -96,7 +102,7 @@ impl Row {
             Self::Latency => Some(Metric::P99),
             Self::Streams => Some(Metric::StreamMemory),
             Self::Stdio | Self::Jwt | Self::Catalog | Self::Scale | Self::Workers => None,
-            Self::Idle | Self::Budget | Self::Reload => None,
+            Self::Governed | Self::Redaction | Self::Idle | Self::Budget | Self::Reload => None,
         }
     }
 }
