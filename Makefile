@@ -15,6 +15,7 @@ CMAKE_VERSION := 4.5.1
 
 TOOLS := target/tools
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+DEBUG := $(or $(CARGO_TARGET_DIR),target)/debug
 PY := tests/interop/python
 TS := tests/interop/typescript
 NODE_BIN := $(TOOLS)/node/node_modules/.bin
@@ -44,12 +45,13 @@ run: build | need-python
 test: need-rust-linters need-python need-node need-curl servers lint tools
 	$(CARGO) build --workspace --bins --tests --locked
 	$(CARGO) test --workspace --locked --no-fail-fast
+	"$(DEBUG)/weir-loadtest" chaos --weir "$(DEBUG)/weir" --seconds 25
 
 lint: lint-locks lint-shell lint-python lint-typescript lint-rust
 
 lint-rust: $(TOOLS)/cmake/.$(CMAKE_VERSION) | need-rust-linters
 	$(CARGO) fmt --all --check
-	rustfmt --edition 2024 --check fuzz/targets/*.rs
+	rustfmt --edition 2024 --check fuzz/lib.rs fuzz/targets/*.rs
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 
 # Each driver is type-checked against the SDK that it drives.

@@ -6,13 +6,12 @@
  * @typedef {{ resolve: (result: Result) => void, reject: (error: Error) => void, error: Error }} Waiter
  */
 
-/**
- * @param {() => Promise<unknown>} main
- * @param {(name: string, json: string) => number} send
- * @param {(line: string) => void} print
- * @param {(isReturn: boolean, text: string, stack: string) => void} finish
- */
-(function start(main, send, print, finish) {
+(function start(
+  /** @type {() => Promise<unknown>} */ main,
+  /** @type {(name: string, json: string) => number} */ send,
+  /** @type {(line: string) => void} */ print,
+  /** @type {(isReturn: boolean, text: string, stack: string) => void} */ finish,
+) {
   /** @type {Map<number, Waiter>} */
   const waiters = new Map();
   /** @param {unknown} value */

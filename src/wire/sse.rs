@@ -262,7 +262,7 @@ mod tests {
         #[test]
         fn a_stream_resumes_after_its_last_whole_event(cuts: Vec<u16>) {
             let mut decoder = Decoder::default();
-            for piece in pieces(b"id: 1\nretry: 20\n\nid: 2\nretry: x\ndata: a\n\nid: 3\ndata: b", &cuts) {
+            for piece in pieces(b"id: 1\nretry: 20\n\nid: 2\nid: \0\nretry: x\ndata: a\n\nid: 3\ndata: b", &cuts) {
                 let mut at = 0;
                 while decoder.next(&piece, &mut at).is_some() {}
             }

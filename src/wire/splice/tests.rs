@@ -76,6 +76,7 @@ const EDITS: &[(Bridge, &str, &str)] = &[
 fn what_is_no_message_is_malformed() {
     for input in [
         "<html>",
+        r#"{"id":7,"id":7,"result":{}}"#,
         "[]",
         "{}",
         r#"{"status":"ok"}"#,

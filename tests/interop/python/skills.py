@@ -16,7 +16,11 @@ async def read(url: str, mode: str) -> None:
     """Print each valid skill, and how many of its files the SDK has verified."""
     async with (
         httpx2.AsyncClient(timeout=None, trust_env=False) as http,
-        Client(streamable_http_client(url, http_client=http), mode=mode, extensions=[SkillsClientExtension()]) as client,
+        Client(
+            streamable_http_client(url, http_client=http),
+            mode=mode,
+            extensions=[SkillsClientExtension()],
+        ) as client,
     ):
         skills = client.extension(SkillsClientExtension)
         for listed in (await skills.list_skills()).skills:

@@ -75,10 +75,8 @@ pub async fn each_route_is_governed(mut client: Driver) {
         let image = client
             .perform(&Step::call("a__get-tiny-image", json!({})))
             .await;
-        assert_eq!(
-            image["error"]["data"]["kind"] == "rate_limited",
-            route != "/mcp"
-        );
+        // On stdio weir runs in a process of its own, with its own counts.
+        assert_eq!(image.to_string().contains("rate_limited"), route == "/sse");
         client.close().await;
     }
     eventually("the records", async || {
