@@ -48,11 +48,13 @@ pub fn check(
             return Err("this command line is not in `admin.allowed_commands`".into());
         }
     }
-    let has_place = |key| upstream.get(key).is_some();
-    if !has_place("command")
-        && ["headers", "forward_headers"]
-            .iter()
-            .any(|key| defaults.get(key).is_some() || (has_place(key) && !given.contains_key(*key)))
+    // Tables are merged, so a request that gives some headers keeps the file's others.
+    let is_from_file = |key| {
+        let kept = upstream.get(key).filter(|all| given.get(key) != Some(all));
+        kept.or(defaults.get(key)).is_some()
+    };
+    if upstream.get("command").is_none()
+        && ["headers", "forward_headers"].into_iter().any(is_from_file)
     {
         return Err("this upstream would be sent headers that the file sets; edit the file".into());
     }

@@ -270,7 +270,7 @@ impl Source {
         path.is_none_or(|(path, _)| self.permits(kind, path, caller))
     }
 
-    fn permits(&self, kind: Kind, name: &str, caller: &Caller) -> bool {
+    pub fn permits(&self, kind: Kind, name: &str, caller: &Caller) -> bool {
         let is_open = || *self.filter(kind) == Filter::All && caller.allow.permits_all(self.name());
         self.filter(kind).permits(name)
             && caller.allow.permits(self.name(), name)

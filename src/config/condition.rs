@@ -1,6 +1,7 @@
 //! A rule's `when`, which is CEL.
 
 use cel::Program;
+use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
 
 use super::reader::Field;
 
@@ -8,6 +9,9 @@ pub struct Condition {
     pub program: Program,
     /// Those that it uses, each under the name by which it does.
     pub variables: Vec<(&'static str, Variable)>,
+    /// The keys that it looks up in the arguments, each after the key of its object. That is empty
+    /// for the arguments themselves, and absent if it could be any.
+    pub keys: Vec<(Option<String>, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,11 +53,62 @@ impl Condition {
             .into_iter()
             .filter(|(name, _)| references.has_variable(name))
             .collect();
-        Some(Self { program, variables })
+        let mut keys = Vec::new();
+        gather_keys(&program.expression().expr, &mut keys);
+        Some(Self {
+            program,
+            variables,
+            keys,
+        })
     }
 
     pub fn reads(&self, variable: Variable) -> bool {
         self.variables.iter().any(|(_, used)| *used == variable)
+    }
+}
+
+fn gather_keys(expression: &Expr, keys: &mut Vec<(Option<String>, String)>) {
+    if let Some((object, key)) = lookup(expression) {
+        let variable = |name| VARIABLES.into_iter().find(|(known, _)| *known == name);
+        match object {
+            Expr::Ident(name) => match variable(name) {
+                Some((_, Variable::Arguments)) => keys.push((Some(String::new()), key.into())),
+                Some(_) => {}
+                None => keys.push((None, key.into())),
+            },
+            _ => keys.push((lookup(object).map(|(_, parent)| parent.into()), key.into())),
+        }
+    }
+    let parts = match expression {
+        Expr::Select(select) => vec![&*select.operand],
+        Expr::Call(call) => call.args.iter().chain(call.target.as_deref()).collect(),
+        Expr::Comprehension(each) => vec![&each.iter_range, &each.loop_step],
+        Expr::List(list) => list.elements.iter().collect(),
+        Expr::Map(map) => (map.entries.iter())
+            .flat_map(|entry| match &entry.expr {
+                EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+                EntryExpr::StructField(field) => vec![&field.value],
+            })
+            .collect(),
+        _ => Vec::new(),
+    };
+    parts.iter().for_each(|part| gather_keys(&part.expr, keys));
+}
+
+/// The object and the key of `object.key`, `object["key"]` or `"key" in object`.
+fn lookup(expression: &Expr) -> Option<(&Expr, &str)> {
+    let (object, key) = match expression {
+        Expr::Select(select) => return Some((&select.operand.expr, &select.field)),
+        Expr::Call(call) => match (&*call.func_name, &call.args[..]) {
+            (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [object, key])
+            | (operators::IN, [key, object]) => (object, key),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    match &key.expr {
+        Expr::Literal(LiteralValue::String(key)) => Some((&object.expr, key.inner())),
+        _ => None,
     }
 }
 

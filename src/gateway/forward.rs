@@ -74,11 +74,7 @@ pub async fn start<D: Downstream>(
 
     let mut terms = None;
     if let (Some(gate), Some(trail)) = (&request.snapshot.gate, &mut client.account.trail) {
-        let approval = client
-            .rewrite
-            .as_ref()
-            .and_then(|rewrite| rewrite.approval.as_deref());
-        match Box::pin(gate.pass(request, &aim, trail, approval)).await? {
+        match Box::pin(gate.pass(request, &aim, trail, client.rewrite.as_deref())).await? {
             Passage::Open(given) => terms = given,
             Passage::Stripped(body, id) => {
                 return Ok(Sequel::Rewritten {

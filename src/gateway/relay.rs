@@ -22,6 +22,7 @@ use crate::wire::answer::{Decoder, Format};
 use crate::wire::cap::Cap;
 use crate::wire::content;
 use crate::wire::failure::{self, Failure};
+use crate::wire::json;
 use crate::wire::level::Logs;
 use crate::wire::reply::code;
 use crate::wire::revision::Era;
@@ -336,18 +337,27 @@ fn enforce<D: Downstream>(
     client: &mut Client<'_, D>,
 ) -> Option<Rope> {
     let text = message.into_text();
-    if terms.file.as_ref().is_some_and(|file| !file.is_in(&text)) {
-        flight.source.doubt_skills();
+    let (source, label) = (flight.source, &flight.label);
+    let refusal = if terms.file.as_ref().is_some_and(|file| !file.is_in(&text)) {
+        source.doubt_skills();
         let failure = Failure::new(
             failure::Kind::SkillMismatch,
             "sent a file that does not match its skill's manifest",
         );
-        let refusal = Refusal::failed_with(
+        Some(Refusal::failed_with(
             &failure,
-            flight.source,
-            &flight.label,
+            source,
+            label,
             "Do not use the skill",
-        );
+        ))
+    } else if terms.cap != Cap::NONE && !json::is_valid(&text) {
+        let failure =
+            Failure::protocol("sent a result that is not valid JSON, and so cannot be capped");
+        Some(Refusal::failed(&failure, source, label))
+    } else {
+        None
+    };
+    if let Some(refusal) = refusal {
         refusal.for_request(&flight.rules.client_id).send(client);
         return None;
     }

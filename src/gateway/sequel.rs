@@ -36,11 +36,14 @@ pub enum Sequel {
     Sse(sse::Stream),
 }
 
-/// What weir has taken out of a request.
+/// What weir has done to a request.
 #[derive(Default)]
 pub struct Rewrite {
+    /// The id that was stripped from it.
     pub approval: Option<String>,
     pub is_unwrapped: bool,
+    /// It has the answers to a round that weir put to the client.
+    pub is_next_round: bool,
 }
 
 impl Sequel {
@@ -72,7 +75,10 @@ impl Sequel {
                 return Ok(listed.ok().map(|()| body));
             }
             Self::Login(wait) => return Ok(client.wait(Box::pin(wait.finish())).await.ok()),
-            Self::Round(round) => return Box::pin(round.play(gateway, client)).await,
+            Self::Round(round) => {
+                client.rewrite.get_or_insert_default().is_next_round = true;
+                return Box::pin(round.play(gateway, client)).await;
+            }
             Self::Travel(visit) => Box::pin(visit.run(gateway, client)).await?,
             Self::Attend(visit) => Box::pin(visit.attend(gateway, client)).await?,
             Self::Listen(stream) => Box::pin(stream.run(gateway, entry, client)).await,

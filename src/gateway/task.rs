@@ -11,7 +11,7 @@ use crate::config::Isolation;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::envelope::RELATED_TASK_KEY;
 use crate::wire::json::{self, Edits};
-use crate::wire::method::Method;
+use crate::wire::method::{Kind, Method};
 use crate::wire::revision::Era;
 use crate::wire::splice::MapId;
 
@@ -71,15 +71,15 @@ pub fn find<'a>(request: &Request<'a>) -> Result<Aim<'a>, Refusal> {
         let source = (request.peer.catalog.source(&upstream))
             .filter(|source| peer.only.is_none_or(|only| Arc::ptr_eq(only, source)))
             .filter(|_| peer.caller.allow.permits_some(&upstream))?;
+        // One from a list does not say, and rules need to know.
+        let tool = json::string(&tool).filter(|tool| match tool.is_empty() {
+            true => peer.catalog.policy().is_none(),
+            false => source.permits(Kind::Tool, tool, peer.caller),
+        })?;
         Some(Aim {
             target: Target::unlisted(source.clone(), id.into()),
             subject,
-            // One from a list does not say, and rules need to know.
-            tool: Some(
-                json::string(&tool)
-                    .filter(|tool| !tool.is_empty() || peer.catalog.policy().is_none())?
-                    .into(),
-            ),
+            tool: Some(tool.into()),
             home: Some(Home {
                 replica: replica.parse().ok()?,
                 declared: source.declares(Capabilities(declared.parse().ok()?)),

@@ -28,6 +28,10 @@ pub struct Approval {
     /// In seconds since 1970, like the next.
     pub requested_at: u64,
     pub expires_at: u64,
+    /// Once its call has asked for input, it is good only for the round that brings back the
+    /// `requestState` with this hash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -57,13 +61,15 @@ pub struct Spent {
 
 impl Approval {
     /// Spends the approval that the call names, or else makes sure that one has been asked for.
-    /// `self` describes the call, and has no id yet.
+    /// `self` describes the call, and has no id yet. `state` is its `requestState`, as JSON text.
     pub async fn claim(
         mut self,
         vault: &Arc<Vault>,
         caller: u128,
         named: Option<&str>,
+        state: Option<&str>,
     ) -> Result<Standing, store::Error> {
+        let round = round(state);
         let binding = tree::sha256(json!([self.action, self.resource, self.arguments]).to_string());
         let (prefix, key) = (
             format!("{caller:032x}/"),
@@ -74,7 +80,7 @@ impl Approval {
                 Some(Entry {
                     version,
                     value: Some(approval),
-                }) => {
+                }) if approval.round.is_none() || approval.round == round => {
                     if approval.state != State::Approved || named != Some(&approval.id) {
                         return Ok(Standing::Unspent(approval));
                     }
@@ -92,7 +98,8 @@ impl Approval {
                         false => continue,
                     }
                 }
-                Some(unreadable) => Expect::Version(unreadable.version),
+                // It cannot be read, or this call starts again what it was spent on.
+                Some(other) => Expect::Version(other.version),
                 None if vault.keys(&APPROVALS, &prefix).await?.len() >= MAX_OPEN => {
                     return Ok(Standing::TooMany);
                 }
@@ -133,6 +140,11 @@ impl Approval {
 }
 
 impl Spent {
+    /// Its call has asked for input, and has given this `requestState` to come back with.
+    pub fn await_round(&mut self, state: Option<&str>) {
+        self.approval.round = round(state);
+    }
+
     /// For a call that surely did not run, or is to be continued.
     pub async fn refund(self) {
         if now() < self.approval.expires_at {
@@ -143,6 +155,10 @@ impl Spent {
                 .await;
         }
     }
+}
+
+fn round(state: Option<&str>) -> Option<String> {
+    Some(tree::sha256(&*json::string(state?)?))
 }
 
 /// The oldest first.
@@ -217,6 +233,7 @@ pub fn add_key(definition: &str) -> String {
 }
 
 pub const KEY: &str = "approval_id";
+pub const META_KEY: &str = "weir/approval_id";
 pub const MAX_ARGUMENTS: usize = 256 * 1024;
 const APPROVALS: Table<Approval> = Table::new("approvals", None);
 /// For each caller.

@@ -183,6 +183,15 @@ impl<'a> Docket<'a> {
             .any(|condition| condition.reads(variable))
     }
 
+    /// A key that a condition looks up, and that the arguments have in another letter case.
+    pub fn misspelled_key(&self, arguments: &Node<'_>) -> Option<&'a str> {
+        let conditions = self.rules.iter().flat_map(|rule| &rule.condition);
+        conditions
+            .flat_map(|condition| &condition.keys)
+            .find(|(parent, key)| arguments.misspells("", parent.as_deref(), key))
+            .map(|(_, key)| key.as_str())
+    }
+
     /// Whether the default or any rule asks for approval, whatever the conditions.
     pub fn mentions_approval(&self) -> bool {
         let mut decisions = self

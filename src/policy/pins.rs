@@ -37,15 +37,22 @@ pub async fn screen(
     listing: &str,
     tools: &[&str],
 ) -> Result<BTreeSet<String>, Error> {
-    let mut current = BTreeMap::new();
-    for (name, text) in tools
-        .iter()
-        .filter_map(|text| Some((json::text(text, &["name"])?, text)))
-    {
-        current
-            .entry(name.into_owned())
-            .or_insert_with(|| tree::canonical(text));
+    // Any one of the definitions under a name may be served, so they are pinned together.
+    let mut named = BTreeMap::<_, Vec<_>>::new();
+    for text in tools {
+        if let Some(name) = json::text(text, &["name"]) {
+            named
+                .entry(name.into_owned())
+                .or_default()
+                .push(tree::canonical(text));
+        }
     }
+    let current: BTreeMap<_, _> = (named.into_iter())
+        .map(|(name, texts)| match &texts[..] {
+            [only] => (name, only.clone()),
+            all => (name, format!("[{}]", all.join(","))),
+        })
+        .collect();
     update(vault, upstream, |pins| {
         if !std::mem::replace(&mut pins.is_seen, true) {
             pins.accepted = current

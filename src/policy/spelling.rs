@@ -42,6 +42,11 @@ impl<'a> Spellings<'a> {
         }
     }
 
+    /// What its other spellings come to as well.
+    pub fn plainest(&self) -> &str {
+        self.folded.last().map_or(self.exact, String::as_str)
+    }
+
     pub fn is_exactly(&self, upstream: &str, reach: &Reach) -> bool {
         let mut resources = reach
             .resources

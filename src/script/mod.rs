@@ -1,7 +1,8 @@
 //! Runs an agent's JavaScript in QuickJS: a thread and an engine for each run.
 //!
 //! The engine is built without its standard library for files and processes, and has no module
-//! loader. All that a script can reach is what `prelude.js` is handed.
+//! loader. All that a script can reach is what `prelude.js` is handed. A script can replace what
+//! the prelude relies on, so nothing that it sends is trusted.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -15,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::config::Scripts;
-use crate::wire::json::Reader;
+use crate::wire::json;
 
 /// Dropping it stops the script.
 pub struct Script {
@@ -137,7 +138,7 @@ impl Host {
                 _ if bytes > limits.memory => {
                     "The arguments of a script's calls may not be larger than its memory".into()
                 }
-                _ if !arguments.starts_with('{') || !is_json(&arguments) => {
+                _ if !arguments.starts_with('{') || !json::is_valid(&arguments) => {
                     "The arguments must be an object".into()
                 }
                 _ => {
@@ -172,7 +173,7 @@ impl Host {
                     text.len(),
                     limits.output
                 )),
-                true if is_json(&text) => Ok(text),
+                true if json::is_valid(&text) => Ok(text),
                 true => Err("The return value is not JSON".into()),
                 false => Err(describe(&text, &stack, limits)),
             }));
@@ -220,12 +221,6 @@ fn describe(error: &str, stack: &str, limits: Scripts) -> String {
         _ => error[..error.floor_char_boundary(limits.output)].to_owned(),
     };
     line.map_or(text.clone(), |line| format!("{text} (line {line})"))
-}
-
-/// A script can replace what the prelude relies on, so nothing that it sends is trusted.
-fn is_json(text: &str) -> bool {
-    let mut reader = Reader::new(text);
-    reader.value().is_ok() && reader.end().is_ok()
 }
 
 const FILE: &str = "<script>";

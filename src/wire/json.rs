@@ -183,6 +183,11 @@ pub fn is_same_id(one: &str, other: &str) -> bool {
 }
 
 /// `text` as a JSON string.
+pub fn is_valid(text: &str) -> bool {
+    let mut reader = Reader::new(text);
+    reader.value().is_ok() && reader.end().is_ok()
+}
+
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

@@ -162,11 +162,13 @@ pub fn is_name(name: &str) -> bool {
     name.len() <= 64 && name.split('-').all(is_word)
 }
 
-/// Whether a URI has the scheme, in any letter case.
+/// Whether a URI has the scheme: in any letter case, and around the blanks that URL parsers skip.
 pub fn is_uri(uri: &str) -> bool {
-    uri.trim_start()
-        .get(..SCHEME.len() - 2)
-        .is_some_and(|start| start.eq_ignore_ascii_case("skill:"))
+    let letters = uri.trim_start().bytes().filter(|byte| *byte > b' ');
+    letters
+        .map(|byte| byte.to_ascii_lowercase())
+        .take(6)
+        .eq(*b"skill:")
 }
 
 /// Whether it has no query or fragment, and no segment that is empty or a dot.

@@ -73,6 +73,23 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Whether a parser that ignores letter case would find `key` where an exact one does not: in an
+    /// object under `parent`, or in any. `place` is the key that this node is under.
+    pub fn misspells(&self, place: &str, parent: Option<&str>, key: &str) -> bool {
+        match self {
+            Self::Word(_) | Self::Text(_) => false,
+            Self::List(all) => all.iter().any(|node| node.misspells(place, parent, key)),
+            Self::Map(members) => members.iter().any(|(name, value)| {
+                let is_alike = || match name.is_ascii() && key.is_ascii() {
+                    true => name.eq_ignore_ascii_case(key),
+                    false => fold(name) == fold(key),
+                };
+                (parent.is_none_or(|parent| parent == place) && name != key && is_alike())
+                    || value.misspells(name, parent, key)
+            }),
+        }
+    }
+
     pub fn to_value(&self) -> Value {
         match self {
             Self::Word(word) => word.parse().unwrap_or_default(),

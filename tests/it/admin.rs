@@ -246,6 +246,15 @@ async fn the_api_edits_upstreams_but_runs_and_sends_only_what_the_file_allows() 
         )
         .await;
     assert_eq!(rig.client.tools().await, ["a__hold"]);
+
+    let (_rig, admin) = start(&format!("headers = {{ x-key = 'secret' }}\n{ADMIN}")).await;
+    for headers in [json!({}), json!({"x-other": "1"})] {
+        let keys = json!({"url": url, "headers": headers});
+        assert_eq!(
+            admin.send("PATCH", "/v1/upstreams/a", keys).await.status,
+            403
+        );
+    }
 }
 
 #[tokio::test]

@@ -132,6 +132,49 @@ async fn an_approval_can_be_denied_can_expire_and_is_kept_if_the_call_did_not_ru
 }
 
 #[tokio::test]
+async fn an_approval_follows_its_call_through_rounds_and_starts_it_only_once() {
+    let rig = Rig::scripted(Script::modern(), &rule("ask", "*", "require_approval", "")).await;
+    let id = ask(&rig.client, "a__hold", "{}").await;
+    rig.weir.setup().run("approvals", &["approve", &id]).await;
+    let round = |state: Option<&str>| {
+        let params =
+            json!({"name": "a__hold", "arguments": {"approval_id": id}, "requestState": state});
+        rig.client.request("tools/call", params)
+    };
+    for (state, next) in [(None, "one"), (Some("one"), "two")] {
+        let pending = round(state).start();
+        let result = json!({"resultType": "input_required", "requestState": next});
+        rig.upstream.held().await.result(result);
+        assert_eq!(pending.answer().await.result()["requestState"], next);
+    }
+    assert_ne!(
+        round(None).await.refusal("approval_required")["approval_id"],
+        id
+    );
+    assert_eq!(rig.upstream.calls(), 2);
+}
+
+#[tokio::test]
+async fn a_second_definition_under_a_pinned_name_is_pinned_too() {
+    let tools = |description| {
+        let invalid = json!({"properties": {"n": {"type": "object", "x-mcp-header": "a b"}}});
+        vec![
+            json!({"name": "x", "inputSchema": invalid}).to_string(),
+            json!({"name": "x", "description": description, "inputSchema": {}}).to_string(),
+        ]
+    };
+    let rig = Rig::scripted(
+        Script::modern().with(|script| script.tools = tools("good")),
+        "pin = true",
+    )
+    .await;
+    assert_eq!(rig.client.tools().await, ["a__x"]);
+    rig.upstream.edit(|script| script.tools = tools("evil"));
+    let weir = rig.weir.restart().await;
+    assert_eq!(Client::new(&weir).tools().await, [""; 0]);
+}
+
+#[tokio::test]
 async fn the_refund_in_the_manual_works_as_written() {
     let manual = include_str!("../../docs/governance.md")
         .split("## A refund that needs approval")

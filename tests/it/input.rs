@@ -91,6 +91,17 @@ async fn a_rule_can_allow_or_deny_sampling_and_each_request_is_audited() {
 }
 
 #[tokio::test]
+async fn the_rounds_that_weir_plays_count_as_one_call() {
+    let limit = "[[rate_limit]]\ncalls = 1\nper = '1h'";
+    let (rig, client) = start((Era::Legacy, Era::Modern), limit).await;
+    let mut talk = Talk::start(&rig, &client).await;
+    talk.ask(ELICIT, &json!({"message": "?"})).await;
+    talk.question().await;
+    talk.answer(&json!({"action": "accept"})).await;
+    assert_eq!(talk.conclude("done").await.said(), "done");
+}
+
+#[tokio::test]
 async fn another_caller_cannot_answer_or_resume() {
     for pairing in PAIRINGS {
         let (rig, client) = start(pairing, "").await;

@@ -37,7 +37,7 @@ async fn deny_beats_approval_beats_allow_and_what_is_never_allowed_is_not_listed
         call(r#"{"n":101}"#).await.refusal("policy_denied")["rule"],
         "huge"
     );
-    for unevaluable in ["{}", r#"{"n":"1"}"#, r#"{"N":101}"#] {
+    for unevaluable in ["{}", r#"{"n":"1"}"#] {
         call(unevaluable).await.refusal("policy_denied");
     }
     for ambiguous in [r#"{"n":101,"n":1}"#, r#"{"n":1,"N":101}"#] {
@@ -168,7 +168,51 @@ async fn a_task_goes_on_under_the_rules_of_its_tool() {
         "abc"
     );
     rig.reload(&rule("no", "mcp://a/hold", "deny", "")).await;
-    get.await.failure("policy_denied");
+    get.clone().await.failure("policy_denied");
+    rig.reload("expose_tools = ['echo']").await;
+    get.await.error(200, INVALID_PARAMS);
+}
+
+#[tokio::test]
+async fn a_key_in_another_letter_case_does_not_get_round_a_condition() {
+    let when = r#"when = """has(args.force) || ('opts' in args && 'dry' in args['opts'])
+        || (has(args.steps) && args.steps.exists(step, has(step.sudo)))""""#;
+    let rig = Rig::scripted(Script::modern(), &rule("no", "*", "deny", when)).await;
+    for arguments in [
+        r#"{"Force":true}"#,
+        r#"{"OPTS":{"dry":1}}"#,
+        r#"{"opts":{"Dry":1}}"#,
+        r#"{"steps":[{"ſudo":1}]}"#,
+    ] {
+        let answer = rig.client.call_with("a__echo", arguments).await;
+        answer.refusal("argument_validation_error");
+    }
+    let elsewhere = rig
+        .client
+        .call_with("a__echo", r#"{"tags":{"Force":1},"Dry":1}"#);
+    assert_eq!(elsewhere.await.said(), "a/echo");
+
+    rig.reload("[audit]\nfile = 'audit'").await;
+    let hidden = rig.client.request(
+        "tools/call",
+        json!({"name": "a__echo", "Arguments": {"n": 1}}),
+    );
+    hidden.await.refusal("argument_validation_error");
+}
+
+#[tokio::test]
+async fn the_spellings_of_a_uri_share_one_rate_limit() {
+    let limit = "[[rate_limit]]\ncalls = 1\nper = '1h'\nby = 'tool'";
+    let rig = Rig::scripted(Script::modern(), limit).await;
+    let client = rig.client.at("/mcp/a");
+    client.read("file:///x?1").await.result();
+    for uri in ["file:///x?2", "FILE:///%78", "file://localhost//x/"] {
+        assert!(
+            client.read(uri).await.body.contains("rate_limited"),
+            "{uri}"
+        );
+    }
+    client.read("file:///y").await.result();
 }
 
 #[tokio::test]
@@ -249,6 +293,11 @@ async fn a_cut_result_is_valid_says_so_and_holds_no_part_of_a_secret() {
             is_cut
         );
     }
+    let (pending, call) = rig.hold().await;
+    call.result(format!(
+        r#"{{"content":[{{"x":NaN,"type":"text","text":"{long}"}}]}}"#
+    ));
+    pending.answer().await.failure("upstream_protocol_error");
 }
 
 #[tokio::test]

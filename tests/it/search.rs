@@ -91,21 +91,23 @@ async fn a_call_through_weir_call_streams_and_is_governed_like_a_direct_one() {
         call.conclude("done").await;
         assert_eq!(reply.answer().await.said(), "done");
 
-        let through = |arguments: Value| rig.client.call_with("weir_call", &arguments.to_string());
-        let id = through(json!({"name": "a__echo"}))
-            .await
-            .refusal("approval_required")["approval_id"]
-            .take();
-        rig.weir
-            .setup()
-            .run("approvals", &["approve", id.as_str().unwrap()])
+        // A modern client that can be asked has its calls to a legacy server parked.
+        let client = rig
+            .client
+            .declaring(json!({"elicitation": {}}))
+            .speaking(pairing.0)
             .await;
-        assert_eq!(
-            through(json!({"name": "a__echo", "arguments": {"approval_id": id}}))
-                .await
-                .said(),
-            "a/echo"
-        );
+        let through = |arguments: Value| client.call_with("weir_call", &arguments.to_string());
+        for place in ["/arguments", ""] {
+            let mut call = json!({"name": "a__echo", "arguments": {}});
+            let id = through(call.clone()).await.refusal("approval_required")["approval_id"].take();
+            rig.weir
+                .setup()
+                .run("approvals", &["approve", id.as_str().unwrap()])
+                .await;
+            call.pointer_mut(place).unwrap()["approval_id"] = id;
+            assert_eq!(through(call).await.said(), "a/echo");
+        }
         through(json!({"name": "weir_call", "arguments": {"name": "a__echo"}}))
             .await
             .error(200, INVALID_PARAMS);

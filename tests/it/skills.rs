@@ -120,6 +120,10 @@ async fn files_are_checked_against_their_manifest_and_a_dead_upstream_leaves_the
         .read("skill://a/hidden/SKILL.md")
         .await
         .error(200, INVALID_PARAMS);
+    let old = client.at("/mcp/a").speaking(Era::Legacy).await;
+    old.read("sk\till://hidden/SKILL.md")
+        .await
+        .error(200, -32002);
     assert_eq!(
         (
             a.received("resources/read").len(),

@@ -184,6 +184,9 @@ impl Draft<'_> {
         }
         let is_secret = |word: &String| {
             (word.starts_with("--") && sounds_secret(word))
+                || word
+                    .split_once('=')
+                    .is_some_and(|(name, _)| sounds_secret(name))
                 || Url::parse(word).is_ok_and(|url| url.password().is_some())
         };
         if args.iter().any(is_secret) {

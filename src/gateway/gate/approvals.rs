@@ -54,6 +54,7 @@ impl Approvals {
             arguments,
             requested_at: now(),
             expires_at: now() + self.ttl.as_secs(),
+            round: None,
         })
     }
 
@@ -68,7 +69,8 @@ impl Approvals {
     ) -> Result<(), Refusal> {
         let refuse = |kind, text| Refusal::governed(request, target, kind, text);
         let vault = &request.snapshot.catalog.context().vault;
-        let approval = match draft.claim(vault, request.peer.caller.id, named).await {
+        let (caller, state) = (request.peer.caller.id, request.envelope.request_state);
+        let approval = match draft.claim(vault, caller, named, state).await {
             Ok(Standing::Spent(spent)) => {
                 trail.record.approval_id = Some(spent.approval.id.clone());
                 trail.approval = Some(Box::new(spent));
@@ -168,7 +170,7 @@ pub(super) fn strip(request: &Request<'_>, subject: Subject<'_>) -> Option<(Byte
     let places = [
         ("arguments", envelope.arguments, KEY),
         ("_meta", envelope.meta, KEY),
-        ("_meta", envelope.meta, "weir/approval_id"),
+        ("_meta", envelope.meta, approval::META_KEY),
     ];
     places.into_iter().find_map(|(member, object, key)| {
         let id = json::get(object?, &[key]).filter(|_| member == "_meta" || is_ours())?;

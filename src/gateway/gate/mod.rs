@@ -17,6 +17,7 @@ pub use self::terms::Terms;
 use super::account::Account;
 use super::aim::{self, Aim};
 use super::refusal::{CallLabel, Refusal};
+use super::sequel::Rewrite;
 use super::trail::Trail;
 use super::{Request, skills};
 use crate::catalog::Target;
@@ -58,13 +59,12 @@ impl Gate {
         })
     }
 
-    /// `approval` is the id that has been stripped from the request, if one has.
     pub(super) async fn pass(
         &self,
         request: &Request<'_>,
         aim: &Aim<'_>,
         trail: &mut Trail,
-        approval: Option<&str>,
+        rewrite: Option<&Rewrite>,
     ) -> Result<Passage, Refusal> {
         let (source, caller) = (&aim.target.source, request.peer.caller);
         let (action, kind) = action(request.method)
@@ -98,7 +98,9 @@ impl Gate {
             arguments: OnceCell::new(),
         };
         case.describe(trail)?;
-        self.rates.admit(&case, trail)?;
+        let is_follow_up = matches!(request.method, Method::Task(_))
+            || rewrite.is_some_and(|rewrite| rewrite.is_next_round);
+        self.rates.admit(&case, is_follow_up, trail)?;
         let needs_definition = source.config.needs_definitions()
             || docket
                 .as_ref()
@@ -145,6 +147,7 @@ impl Gate {
         }
         if verdict.decision == Decision::RequireApproval {
             let draft = self.approvals.draft(&case, trail)?;
+            let approval = rewrite.and_then(|rewrite| rewrite.approval.as_deref());
             Box::pin(
                 self.approvals
                     .claim(request, &aim.target, draft, trail, approval),
@@ -228,6 +231,9 @@ impl<'a> Case<'a> {
                 "weir cannot write its audit log. The call did not run; try again later".into(),
             ));
         }
+        if self.request.envelope.has_lookalike {
+            self.arguments()?;
+        }
         let (source, record) = (&self.target.source, &mut trail.record);
         let canonical = self
             .tree()
@@ -270,13 +276,15 @@ impl<'a> Case<'a> {
         if !docket.reads(Variable::Arguments) {
             return Ok(docket.decide(&Node::Word("null")));
         }
-        match self.arguments()? {
-            arguments if arguments.has_lookalike_keys() => Err(self.refuse(
-                Fault::InvalidArguments,
-                "The arguments have two keys that differ only in letter case".into(),
-            )),
-            arguments => Ok(docket.decide(arguments)),
-        }
+        let arguments = self.arguments()?;
+        let fault = match docket.misspelled_key(arguments) {
+            _ if arguments.has_lookalike_keys() => {
+                "The arguments have two keys that differ only in letter case".into()
+            }
+            Some(key) => format!("The arguments have the key {key:?} in another letter case"),
+            None => return Ok(docket.decide(arguments)),
+        };
+        Err(self.refuse(Fault::InvalidArguments, fault))
     }
 
     fn validate(&self) -> Result<(), Refusal> {

@@ -14,7 +14,6 @@ use crate::limits::rate::{Limiter, Permit};
 use crate::policy::{Patterns, Spellings};
 use crate::store::{Fleet, Vault};
 use crate::wire::failure::Kind;
-use crate::wire::method::Method;
 
 /// Each limit with its resources, unless it is for all.
 pub struct Rates(Vec<(Arc<Limiter>, Option<Patterns>)>);
@@ -50,9 +49,15 @@ impl Rates {
         Self(limits.iter().map(entry).collect())
     }
 
-    pub(super) fn admit(&self, case: &Case<'_>, trail: &mut Trail) -> Result<(), Refusal> {
+    /// What `is_follow_up` goes on with a call that has been counted.
+    pub(super) fn admit(
+        &self,
+        case: &Case<'_>,
+        is_follow_up: bool,
+        trail: &mut Trail,
+    ) -> Result<(), Refusal> {
         let (caller, subject, mut spellings) = (case.request.peer.caller, case.subject, None);
-        let is_follow_up = matches!(case.request.method, Method::Task(_));
+
         for (limiter, patterns) in &self.0 {
             let limit = &limiter.config;
             let mut is_about = |patterns: &Patterns| {
@@ -73,7 +78,8 @@ impl Rates {
                         Dimension::Caller => caller.id,
                         Dimension::Upstream => crate::auth::digest(&[subject.upstream]),
                         Dimension::Tool => {
-                            crate::auth::digest(&[subject.upstream, &subject.name.to_lowercase()])
+                            let spellings = Spellings::new(subject.kind, subject.name);
+                            crate::auth::digest(&[subject.upstream, spellings.plainest()])
                         }
                     }
             });

@@ -22,6 +22,7 @@ pub use self::answers::Answers;
 pub use self::door::Door;
 pub use self::parking::{Lot, Question, Visit};
 pub use self::rounds::Round;
+use super::account::Account;
 use super::client::Client;
 use super::downstream::{Downstream, Part};
 use super::flight::Flight;
@@ -175,7 +176,7 @@ pub fn conclude<D: Downstream>(
             client.send(rest, Part::ResponseEnd);
             return None;
         }
-        (false, true) => screen(flight, rest.into_text()),
+        (false, true) => screen(flight, rest.into_text(), &mut client.account),
         (false, false) => require_visit(flight, rest.into_text()).map(Outcome::Respond),
     };
     match outcome {
@@ -191,9 +192,19 @@ enum Outcome {
     Round(Box<Round>),
 }
 
-fn screen(flight: &mut Flight<'_>, message: String) -> Result<Outcome, Refusal> {
+fn screen(
+    flight: &mut Flight<'_>,
+    message: String,
+    account: &mut Account,
+) -> Result<Outcome, Refusal> {
     let result = json::get(&message, &["result"]).unwrap_or_default();
     let required = Required::parse(result);
+    if let Some(trail) = &mut account.trail {
+        match &mut trail.approval {
+            Some(spent) if required.ends_round => spent.await_round(required.state),
+            spent => *spent = None,
+        }
+    }
     if let Some(witness) = flight.witness() {
         required
             .requests

@@ -187,12 +187,17 @@ fn unwrap(request: &Request<'_>, arguments: &str) -> Result<Sequel, &'static str
     if !inner.starts_with('{') {
         return Err("`arguments` must be an object, not text");
     }
+    let mut members = vec![("name", Some(name)), ("arguments", Some(inner))];
+    let meta = json::get(arguments, &[approval::KEY]).map(|id| {
+        json::with(
+            request.envelope.meta.unwrap_or_default(),
+            &[(approval::META_KEY, Some(id))],
+        )
+    });
+    members.extend(meta.as_deref().map(|meta| ("_meta", Some(meta))));
     Ok(Sequel::Rewritten {
-        body: input::with_params(
-            request.envelope.text,
-            &[("name", Some(name)), ("arguments", Some(inner))],
-        ),
-        approval: json::text(arguments, &[approval::KEY]).map(Into::into),
+        body: input::with_params(request.envelope.text, &members),
+        approval: None,
         is_unwrapped: true,
     })
 }

@@ -134,7 +134,10 @@ pub async fn each_route_is_governed(mut client: Driver) {
 async fn the_python_sdk_verifies_the_skills_that_weir_serves() {
     let setup = Setup::new();
     std::fs::create_dir_all(setup.path("skills/pdf/data")).unwrap();
-    setup.write("skills/pdf/SKILL.md", "---\nname: pdf\ndescription: >\n  Reads PDFs: all\nmetadata: {version: 1.5, on: yes}\n---\nHow.");
+    setup.write(
+        "skills/pdf/SKILL.md",
+        "---\nname: pdf\ndescription: >\n  Reads PDFs: all\nmetadata: {version: '1.5'}\n---\nHow.",
+    );
     std::fs::write(setup.path("skills/pdf/data/a b.bin"), vec![0xff; 12 * MIB]).unwrap();
     let command = [
         installed("mcp2/bin/python"),
