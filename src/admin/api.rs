@@ -27,7 +27,9 @@ pub(super) async fn route(control: &Control, head: &Parts, body: &[u8]) -> Resul
         .strip_prefix("/v1/")
         .ok_or_else(|| Fault::missing("route"))?;
     let query: HashMap<_, _> =
-        url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).collect();
+        url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+            .filter(|(_, value)| !value.is_empty())
+            .collect();
     let answer = match (
         &head.method,
         &path.trim_end_matches('/').split('/').collect::<Vec<_>>()[..],

@@ -95,6 +95,17 @@ pub async fn examine(source: &Arc<Source>) -> Diagnosis {
     notes.extend(source.aliases().into_iter().map(|(original, alias)| {
         format!("the tool {original:?} is listed as {alias}, which every model accepts")
     }));
+    let left_out: usize = source
+        .counts()
+        .iter()
+        .flatten()
+        .map(|(_, left_out)| left_out)
+        .sum();
+    if left_out > 0 {
+        notes.push(format!(
+            "{left_out} left out; `weir tools --all` says which tools, and why"
+        ));
+    }
     let (breaker, ok) = (
         source.config.link.breaker,
         stages.iter().all(|stage| stage.ok),
@@ -161,7 +172,7 @@ pub fn fix(source: &Source, stage: &str, failure: &Failure) -> String {
         ("auth", _) if link.has_credential() => "the token may be wrong, have expired or lack a scope; replace it",
         ("auth", _) => return format!("it wants a token: set `bearer_token_env`, or `oauth = {{}}` and run `weir login {name}`"),
         ("launch", _) => "check `command` and `cwd`, and that the program is in weir's PATH",
-        (_, Fault::Timeout) => "if it is only slow, as npx is the first time, raise `timeout.discover`",
+        (_, Fault::Timeout) => return format!("if it is only slow, as npx is the first time: `weir upstream set {name} timeout.discover=2m`"),
         _ if source.upstream.is_program() => "run its command by hand to see more; it gets only the variables in `env` and `env_allowlist`",
         ("handshake", _) => "check the path in `url`, which is often /mcp or /sse; then try `lifecycle = \"initialize\"`",
         _ => "the server is at fault; see its log",

@@ -35,9 +35,10 @@ pub fn caller(snapshot: &Snapshot, name: Option<&str>) -> Result<Arc<Caller>> {
             .collect::<Vec<_>>()
             .join(", ")
     };
-    found
-        .cloned()
-        .with_context(|| format!("name a caller to act as; there are: {}", names()))
+    found.cloned().with_context(|| match name {
+        Some(name) => format!("there is no caller {name:?}; there are: {}", names()),
+        None => format!("name a caller to act as; there are: {}", names()),
+    })
 }
 
 /// Whose view to show: a caller's or, where several could be meant, nobody's in particular.

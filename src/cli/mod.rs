@@ -157,8 +157,12 @@ pub fn run() -> ExitCode {
         Command::Confine(confinement) => Err(confinement.run().into()),
         command => block_on(perform(&config, command, Output { is_json: json })),
     };
-    match outcome.inspect_err(|error| eprintln!("error: {}", output::plain(&format!("{error:#}"))))
-    {
+    let report = |error: &anyhow::Error| {
+        let error = format!("{error:#}");
+        eprintln!("error: {}", output::plain(&error));
+        Output { is_json: json }.show(&json!({ "error": error }), String::new);
+    };
+    match outcome.inspect_err(report) {
         Ok(true) => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     }

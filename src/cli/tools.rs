@@ -111,9 +111,10 @@ pub async fn call(path: &Path, mut args: CallArgs, out: Output) -> Result<bool> 
                     .iter()
                     .flat_map(|source| source.stats.incidents())
                     .collect::<Vec<_>>();
-                incidents
-                    .first()
-                    .inspect(|incident| eprintln!("cause: {}", output::plain(&incident.reason)));
+                if let Some(incident) = incidents.first() {
+                    eprintln!("cause: {}", output::plain(&incident.reason));
+                    eprintln!("`weir doctor` says more, and what to do");
+                }
                 if answer.is_unknown() {
                     eprintln!("`weir tools --all` lists the tools, and why any are left out");
                 }

@@ -52,13 +52,13 @@ use self::reader::{Document, Table};
 pub use self::redact::Redaction;
 pub use self::sandbox::Sandbox;
 pub use self::schema::schema;
-pub use self::secret::Secret;
+pub use self::secret::{Secret, parse_dotenv};
 pub use self::server::{Listen, Server};
 pub use self::skills::{File as SkillFile, Skill};
 pub use self::store::Store;
 pub use self::telemetry::{Audit, Otlp, Telemetry};
 pub use self::tls::crypto;
-pub use self::transport::{Program, Transport};
+pub use self::transport::{Program, Transport, is_command_line};
 pub use self::upstream::{
     Breaker, HttpVersion, Isolation, Lifecycle, Link, Upstream, is_name_byte,
 };

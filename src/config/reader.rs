@@ -1,7 +1,7 @@
 //! Typed access to a TOML document that records every mistake, with its line, and reads on.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
+
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,13 +13,14 @@ use toml::de::{DeTable, DeValue};
 use super::Purpose;
 use super::sandbox::Grant;
 use super::schema::{Shape, Shapes};
+use super::secret::Dotenv;
 
 pub struct Document<'a> {
     path: &'a Path,
     text: &'a str,
     pub purpose: Purpose,
     /// The `.env` beside the file, read when the first secret needs it.
-    pub dotenv: OnceCell<Result<HashMap<String, String>, String>>,
+    pub dotenv: OnceCell<Result<Dotenv, String>>,
     /// Set while a disabled upstream is read, whose warnings would be noise.
     pub is_muted: Cell<bool>,
     /// The files that hold secrets, which no sandbox may be granted.

@@ -115,7 +115,7 @@ pub(super) fn from_env(field: &Field<'_>) -> Found {
         name
     };
     let value = (variable(field.document, name))
-        .map_err(|reason| format!("{shown} is not set, and {reason}"))?;
+        .map_err(|reason| format!("{shown} cannot be read: {reason}"))?;
     let unset = || format!("{shown} is not set; export it, or add it to the .env beside this file");
     Ok((shown.to_owned(), value.ok_or_else(unset)?))
 }
@@ -126,7 +126,7 @@ pub(super) fn variable(document: &Document<'_>, name: &str) -> Result<Option<Str
         return Ok(Some(value));
     }
     let dotenv = document.dotenv.get_or_init(|| read_dotenv(document));
-    Ok(dotenv.as_ref()?.get(name).cloned())
+    dotenv.as_ref()?.get(name).cloned().transpose()
 }
 
 pub(super) fn is_variable_name(name: &str) -> bool {
@@ -142,24 +142,40 @@ pub(super) fn from_file(field: &Field<'_>) -> Found {
     }
 }
 
-fn read_dotenv(document: &Document<'_>) -> Result<HashMap<String, String>, String> {
+fn read_dotenv(document: &Document<'_>) -> Result<Dotenv, String> {
     let path = document.resolve(".env");
-    let text = match fs::read_to_string(&path) {
-        Ok(text) => text,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-        Err(error) => return Err(format!("{} cannot be read: {error}", path.display())),
+    match fs::read_to_string(&path) {
+        Ok(text) => Ok(parse_dotenv(&text)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Dotenv::new()),
+        Err(error) => Err(format!("{} cannot be read: {error}", path.display())),
+    }
+}
+
+/// Each variable's value, or why its line cannot be read.
+pub type Dotenv = HashMap<String, Result<String, String>>;
+
+/// Line by line, so that a stray quote cannot swallow the next variable.
+pub fn parse_dotenv(text: &str) -> Dotenv {
+    let entry = |(number, line): (usize, &str)| {
+        let (name, value) = line.split_once('=')?;
+        let name = name.trim().trim_start_matches("export ").trim();
+        // The parser would take a `$` for the start of a variable, and so change a secret unseen.
+        let exposed = match value.trim_start().chars().next() {
+            Some('\'') => "",
+            Some('"') => value,
+            _ => value.split(" #").next()?,
+        };
+        let is_expanded = exposed.replace(r"\$", "").contains('$');
+        let parsed = dotenvy::from_read_iter(line.as_bytes()).next()?;
+        // Its own error quotes the line.
+        let value = parsed.ok().filter(|_| !is_expanded).map(|(_, value)| value).ok_or_else(|| {
+            format!("line {number} of .env has a $, space, quote or backslash; put the value in single quotes")
+        });
+        Some((name.to_owned(), value))
     };
-    // The parser's own error quotes the line.
-    let malformed = |index| {
-        format!(
-            "entry {} of {} is not NAME=value",
-            index + 1,
-            path.display()
-        )
-    };
-    let entries = dotenvy::from_read_iter(without_bom(&text).as_bytes()).enumerate();
-    entries
-        .map(|(index, entry)| entry.map_err(|_| malformed(index)))
+    (1..)
+        .zip(without_bom(text).lines())
+        .filter_map(entry)
         .collect()
 }
 

@@ -54,14 +54,27 @@ fn files_saved_on_windows_read_the_same() {
 }
 
 #[test]
-fn a_malformed_dotenv_is_not_quoted() {
+fn a_line_of_dotenv_is_read_as_meant_or_named_and_never_quoted() {
     let text = "[[caller]]\nname = 'a'\ntoken_env = 'WEIR_UNIT_TOKEN'";
-    let (_, problems) = load(&[
-        ("weir.toml", text),
-        (".env", "A=1\nWEIR_UNIT_TOKEN hunter2\n"),
-    ]);
-    assert!(
-        problems[0].contains("entry 2 of") && !problems[0].contains("hunter2"),
-        "{problems:?}"
-    );
+    let with = |value| {
+        let dotenv = format!("A=it's\n\nexport WEIR_UNIT_TOKEN={value}\nB=My Team'\n");
+        load(&[("weir.toml", text), (".env", &dotenv)])
+    };
+    for value in [
+        "hunter2$x",
+        "\"hunter2 #$x\"",
+        "hunter2 x",
+        r"hunter2\x",
+        "hunter2'",
+    ] {
+        let (_, problems) = with(value);
+        assert!(
+            problems[0].contains("line 3 of") && !problems[0].contains("hunter2"),
+            "{problems:?}"
+        );
+    }
+    for (value, read) in [("'a$b'", "a$b"), (r#""a\$b""#, "a$b"), ("a#b # $5", "a#b")] {
+        let callers = with(value).0.unwrap().auth.callers;
+        assert_eq!(callers[0].token.as_ref().unwrap().expose(), read);
+    }
 }

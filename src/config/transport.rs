@@ -1,7 +1,7 @@
 //! The keys that say where an upstream is: at a URL, behind a Unix socket, or in a program.
 
 use std::collections::BTreeMap;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use url::{Host, Url};
 
@@ -138,17 +138,18 @@ impl Options<'_> {
             let path = document.resolve(text);
             path::absolute(&path).unwrap_or(path)
         };
-        let command = table.get("command");
-        if command.is_none() {
+        let place = table.get("command");
+        if place.is_none() {
             table.missing("command", "is missing; name the program to run");
         }
-        let command = command.and_then(|field| {
-            let text = read_text(&field)?;
+
+        let command = place.as_ref().and_then(|field| {
+            let text = read_text(field)?;
             let path = match text.contains('/') {
                 true => absolute(&text),
                 false => PathBuf::from(&text),
             };
-            let is_one_word = !text.contains(char::is_whitespace) || path.exists();
+            let is_one_word = !is_command_line(&text) || path.exists();
             field.require(
                 (is_one_word && !text.is_empty()).then_some(path),
                 "must be only the program; put its arguments in `args`",
@@ -161,8 +162,12 @@ impl Options<'_> {
             None => INHERITED.into(),
         };
         for name in allowed {
-            let value = secret::variable(document, name).ok().flatten();
-            env.extend(value.map(|value| (name.to_owned(), value)));
+            match secret::variable(document, name) {
+                Ok(value) => env.extend(value.map(|value| (name.to_owned(), value))),
+                Err(reason) => place
+                    .iter()
+                    .for_each(|field| field.error(format_args!("{name} cannot be read: {reason}"))),
+            }
         }
         for (name, field) in table.section("env", Table::entries) {
             let name = secret::is_variable_name(name).then(|| name.to_owned());
@@ -285,3 +290,9 @@ const INHERITED: [&str; 12] = [
 ];
 const SOCKET_URL: &str = "http://localhost/mcp";
 const MAX_SOCKET_PATH: usize = 107;
+
+/// Whether it has arguments after a program, and is not a path with a space in it.
+pub fn is_command_line(text: &str) -> bool {
+    text.split_once(char::is_whitespace)
+        .is_some_and(|(first, _)| !first.starts_with('/') || Path::new(first).is_file())
+}

@@ -157,8 +157,12 @@ impl Gateway {
 
     /// Writes out what waits to be recorded. `cut_off` connections are still in a request.
     pub async fn flush(&self, cut_off: usize) {
-        if let Some(observers) = &self.snapshot().observers {
+        let snapshot = self.snapshot();
+        if let Some(observers) = &snapshot.observers {
             observers.flush(cut_off).await;
+        }
+        if let Some(gate) = &snapshot.gate {
+            gate.approvals.flush().await;
         }
     }
 

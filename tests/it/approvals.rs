@@ -175,6 +175,32 @@ async fn a_second_definition_under_a_pinned_name_is_pinned_too() {
 }
 
 #[tokio::test]
+async fn the_webhook_hears_of_a_call_from_the_command_line() {
+    let (upstream, hook) = (
+        Upstream::modern("a"),
+        Upstream::start("hook", Script::modern().holding("POST")),
+    );
+    let rule = rule("ask", "*", "require_approval", "");
+    let weir = Weir::start(&format!(
+        "{}{rule}[approvals]\nwebhook.url = '{}'",
+        upstream.config(""),
+        hook.url()
+    ))
+    .await;
+    let listen = async {
+        let post = hook.held().await;
+        assert_eq!(post.request.json()["resource"], "mcp://a/echo");
+        post.status(200);
+    };
+    assert_eq!(
+        tokio::join!(weir.setup().attempt("call", &["a__echo"]), listen)
+            .0
+            .0,
+        1
+    );
+}
+
+#[tokio::test]
 async fn the_refund_in_the_manual_works_as_written() {
     let manual = include_str!("../../docs/governance.md")
         .split("## A refund that needs approval")

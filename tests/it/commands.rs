@@ -79,6 +79,33 @@ async fn a_clients_file_becomes_a_config_that_works_and_holds_no_secret() {
 }
 
 #[tokio::test]
+async fn import_keeps_a_path_whole_and_says_what_it_cannot_carry_over() {
+    let servers = json!({"mcpServers": {
+        "app": {"command": "/Applications/My App/server", "disabledTools": ["push"]},
+        "box": {"command": "docker run -e GITHUB_TOKEN=x image"},
+    }});
+    let setup = Setup::new().file("mcp.json", &servers.to_string());
+    let said = setup
+        .run("import", &[setup.path("mcp.json").to_str().unwrap()])
+        .await;
+    assert!(
+        said.contains("expose_tools") && said.contains("hold a secret"),
+        "{said}"
+    );
+    let config: toml::Table = setup.read("weir.toml").parse().unwrap();
+    let [app, boxed] = [0, 1].map(|index| &config["upstream"][index]);
+    assert_eq!(
+        [
+            &app["command"],
+            &boxed["command"],
+            &boxed["timeout"]["discover"]
+        ]
+        .map(toml::Value::as_str),
+        ["/Applications/My App/server", "docker", "1m"].map(Some)
+    );
+}
+
+#[tokio::test]
 async fn the_doctor_names_the_stage_that_fails() {
     let failing = |name, failing| {
         Upstream::start(

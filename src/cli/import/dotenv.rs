@@ -31,11 +31,7 @@ impl Dotenv {
     /// Returns the variable's name: `wanted` made valid, and unlike any that is set already.
     pub fn add(&mut self, wanted: &str, value: &str) -> String {
         let stem = variable(wanted);
-        let set: Vec<_> =
-            dotenvy::from_read_iter(self.text.trim_start_matches('\u{feff}').as_bytes())
-                .flatten()
-                .map(|(name, _)| name)
-                .collect();
+        let set = crate::config::parse_dotenv(&self.text);
         let mut names = (1..).map(|number| {
             if number == 1 {
                 stem.clone()
@@ -44,7 +40,7 @@ impl Dotenv {
             }
         });
         let name = names
-            .find(|name| !set.contains(name) && std::env::var_os(name).is_none())
+            .find(|name| !set.contains_key(name) && std::env::var_os(name).is_none())
             .unwrap_or_default();
         // A shell reads the first form alike.
         let quoted = match value.contains(['\'', '\n', '\\']) {

@@ -16,8 +16,8 @@ use crate::config::Editor;
 use crate::{auth, edge};
 
 pub async fn run(path: &Path, file: &Path, out: Output) -> Result<bool> {
-    let text = fs::read_to_string(file)
-        .with_context(|| format!("cannot read {} as UTF-8 text", file.display()))?;
+    let text =
+        fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     let document: Value = jsonc_parser::parse_to_serde_value(
         text.trim_start_matches('\u{feff}'),
         &Default::default(),

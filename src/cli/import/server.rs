@@ -45,7 +45,7 @@ pub fn convert(name: &str, server: &Value, file: &Path, dotenv: &mut Dotenv) -> 
     {
         Some(args) => line.extend(args.iter().map(text)),
         // Cursor takes a whole command line there.
-        None if line.iter().all(|command| !Path::new(command).exists()) => {
+        None if line.iter().all(|text| crate::config::is_command_line(text)) => {
             line = line
                 .concat()
                 .split_whitespace()
@@ -70,6 +70,12 @@ pub fn convert(name: &str, server: &Value, file: &Path, dotenv: &mut Dotenv) -> 
         }
         (None, Some(at)) => draft.unwrap(&line[at + 1..], &env)?,
         (None, None) => draft.program(&line, env, member(server, &["cwd"]).map(text))?,
+    }
+    let hidden = member(server, &["disabledTools", "excludeTools", "includeTools"]);
+    if hidden.is_some_and(|tools| *tools != json!([])) {
+        draft.notes.push(
+            "its choice of tools is not copied, so all are exposed; set `expose_tools`".into(),
+        );
     }
     if member(server, &["envFile"]).is_some() {
         draft.notes.push(
@@ -179,6 +185,13 @@ impl Draft<'_> {
             "it is weir itself"
         );
         (self.keys["command"], self.keys["args"]) = (json!(command), json!(args));
+        // These download the server on their first run.
+        if ["npx", "uvx", "docker"]
+            .iter()
+            .any(|name| Path::new(command).ends_with(name))
+        {
+            self.keys["timeout"]["discover"] = "1m".into();
+        }
         if let Some(cwd) = cwd {
             self.keys["cwd"] = self.expand(&cwd)?.into();
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::json;
+use tokio_util::task::TaskTracker;
 
 use super::Case;
 use crate::catalog::Target;
@@ -22,6 +23,7 @@ use crate::wire::{input, json};
 pub struct Approvals {
     ttl: Duration,
     webhook: Option<Arc<Courier>>,
+    posts: TaskTracker,
 }
 
 impl Approvals {
@@ -33,7 +35,14 @@ impl Approvals {
         Self {
             ttl: config.ttl,
             webhook,
+            posts: TaskTracker::new(),
         }
+    }
+
+    /// Gives the webhook a moment to hear of the last requests, before the process ends.
+    pub async fn flush(&self) {
+        self.posts.close();
+        let _ = tokio::time::timeout(LAST_POST, self.posts.wait()).await;
     }
 
     pub(super) fn draft(&self, case: &Case<'_>, trail: &Trail) -> Result<Approval, Refusal> {
@@ -138,7 +147,7 @@ impl Approvals {
                 inert(caller),
                 inert(resource)
             ));
-            tokio::spawn(async move {
+            self.posts.spawn(async move {
                 for pause in RETRIES {
                     match webhook
                         .post("", "application/json", body.to_string().into())
@@ -184,3 +193,4 @@ pub(super) fn strip(request: &Request<'_>, subject: Subject<'_>) -> Option<(Byte
 
 /// In seconds, after each attempt.
 const RETRIES: [u64; 3] = [2, 20, 0];
+const LAST_POST: Duration = Duration::from_secs(3);
