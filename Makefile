@@ -79,7 +79,7 @@ lint-shell: $(TOOLS)/lint/.installed
 # A lock file made behind a mirror would send everyone else to that mirror.
 lint-locks:
 	@! grep -nE '"resolved":|^--(extra-)?index-url|^--find-links' \
-		$(TS)/package-lock.json $(PY)/requirements-*.txt \
+		$(TS)/package-lock.json benches/search/package-lock.json $(PY)/requirements-*.txt \
 		|| { echo "error: a lock file names a registry" >&2; exit 1; }
 
 BENCH = "$(RELEASE)/weir-loadtest" bench --weir "$(RELEASE)/weir" $(if $(ENVOY),--envoy "$(ENVOY)")

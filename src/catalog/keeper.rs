@@ -24,8 +24,20 @@ use crate::wire::revision::Era;
 /// For a listing that came without a lifetime.
 pub const DEFAULT_TTL: Duration = Duration::from_secs(60);
 
-/// It holds neither while it waits, so that both can be dropped.
+/// Ends with its upstream, so that a shutdown is not taken for an outage.
 pub async fn keep(source: Weak<Source>, shelf: Weak<Shelf>) {
+    let Some(closing) = source.upgrade().map(|source| source.upstream.closing()) else {
+        return;
+    };
+    tokio::select! {
+        biased;
+        () = closing => {}
+        () = keep_fresh(source, shelf) => {}
+    }
+}
+
+/// It holds neither while it waits, so that both can be dropped.
+async fn keep_fresh(source: Weak<Source>, shelf: Weak<Shelf>) {
     let both = || source.upgrade().zip(shelf.upgrade());
     let Some(mut keeper) = both().and_then(|(source, shelf)| Keeper::new(&source, &shelf)) else {
         return;

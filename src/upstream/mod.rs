@@ -38,6 +38,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tokio_util::sync::WaitForCancellationFutureOwned;
 
 pub use self::board::{Asker, Recipient};
 pub use self::call::{Call, Reply, mint_id, spread_ids};
@@ -258,6 +259,11 @@ impl Upstream {
         for endpoint in &self.endpoints {
             let _ = tokio::time::timeout(GOODBYE, endpoint.errands_done()).await;
         }
+    }
+
+    /// Resolves once [`Upstream::close`] is called, and does not keep the upstream alive.
+    pub fn closing(&self) -> WaitForCancellationFutureOwned {
+        self.hub.closing.clone().cancelled_owned()
     }
 
     /// Whether a new session is a channel.

@@ -41,6 +41,10 @@ pub async fn launch(
     let key = OptionFuture::from(hub.credential.as_deref().map(Credential::key))
         .await
         .transpose()?;
+    // Each new child would make the shutdown wait for it too.
+    if hub.closing.is_cancelled() {
+        return Err(Failure::unavailable("is not started while weir stops").no_outage());
+    }
     let spawned =
         Cell::prepare(program, party.scope, key.as_deref()).and_then(|(cell, mut command)| {
             command

@@ -121,6 +121,20 @@ async fn its_children_end_with_its_input() {
     server.lines()[0].processes_ended().await;
 }
 
+#[tokio::test]
+async fn a_child_that_never_answers_is_not_started_again_as_it_stops() {
+    let setup = Setup::new();
+    setup.configure("[[upstream]]\nname = 'a'\ncommand = '/bin/sleep'\nargs = ['600']");
+    let ping = request(1, "ping", json!({})).to_string();
+    let run = Run::of(&setup, &[], &[], &ping).await;
+    assert!(run.succeeded && run.messages.len() == 1, "{}", run.log);
+    assert!(
+        run.log.matches("child started").count() <= 1 && !run.log.contains("unavailable"),
+        "{}",
+        run.log
+    );
+}
+
 struct Run {
     succeeded: bool,
     messages: Vec<Value>,
