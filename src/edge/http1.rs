@@ -83,13 +83,10 @@ impl<'a> Connection<'a> {
         }
     }
 
-    /// For a connection that there is no room for. Saying so takes a moment, and only so many get it.
+    /// For a connection that there is no room for.
     pub async fn turn_away(mut self) {
-        static PLACES: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(1024);
-        if let Ok(_place) = PLACES.try_acquire() {
-            self.refuse(Refusal::overloaded());
-            self.close().await;
-        }
+        self.refuse(Refusal::overloaded());
+        self.close().await;
     }
 
     /// For a request whose end is unknown.

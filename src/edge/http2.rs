@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
-use http::{HeaderName, HeaderValue, Request, header};
+use http::{HeaderName, HeaderValue, Method, Request, header};
 use pingora_core::protocols;
 use pingora_core::server::ShutdownWatch;
 use tokio::time::{Instant, timeout};
@@ -91,6 +91,26 @@ pub async fn serve(
     net::close(&mut io, true).await;
 }
 
+/// Refuses the first requests of a connection that there is no room for, and closes it.
+pub async fn turn_away(socket: Socket<protocols::Stream>) {
+    let mut io = Framed::new(socket.io, socket.input, LINGER);
+    let refusing = async {
+        let mut connection = h2::server::Builder::new()
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD as u32)
+            .handshake(&mut io)
+            .await?;
+        while let Some((request, reply)) = connection.accept().await.transpose()? {
+            connection.graceful_shutdown();
+            let (parts, body) = request.into_parts();
+            super::load::shed(&mut Stream::new(&parts.method, body, reply)).await;
+        }
+        Ok::<_, h2::Error>(())
+    };
+    let _ = timeout(LINGER, refusing).await;
+    net::close(&mut io, true).await;
+}
+
 async fn serve_stream(
     request: Request<RecvStream>,
     reply: SendResponse<Bytes>,
@@ -113,13 +133,7 @@ async fn serve_stream(
         .authority()
         .map(|authority| authority.as_str().as_bytes())
         .or(head.host);
-    let mut stream = Stream {
-        body,
-        reply: Reply::Head(reply),
-        queue: Rope::default(),
-        is_ending: false,
-        wants_no_body: head.verb == Verb::Head,
-    };
+    let mut stream = Stream::new(&parts.method, body, reply);
     match worker.admit() {
         Some(_call) => {
             worker
@@ -138,6 +152,18 @@ struct Stream {
     queue: Rope,
     is_ending: bool,
     wants_no_body: bool,
+}
+
+impl Stream {
+    fn new(method: &Method, body: RecvStream, reply: SendResponse<Bytes>) -> Self {
+        Self {
+            body,
+            reply: Reply::Head(reply),
+            queue: Rope::default(),
+            is_ending: false,
+            wants_no_body: method == Method::HEAD,
+        }
+    }
 }
 
 enum Reply {

@@ -20,7 +20,8 @@ use pingora_core::server::{
 };
 use pingora_core::services::{Service, listening};
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
 
 use super::listener::Listener;
 use super::load::{Claim, Gauge, Load};
@@ -29,7 +30,7 @@ use super::{http1, http2};
 use crate::auth::{Arrival, Certificate, Exposure};
 use crate::config::Listen;
 use crate::gateway::Gateway;
-use crate::net::Alarm;
+use crate::net::{Alarm, LINGER};
 
 pub struct Workers {
     all: Vec<Arc<Worker>>,
@@ -239,7 +240,7 @@ impl App {
             .load
             .admit(self.worker.index, Gauge::Connections)
         else {
-            return Box::pin(http1::Connection::new(stream, &self.worker).turn_away()).await;
+            return Box::pin(self.turn_away(stream)).await;
         };
         let mut alarm = Alarm::default();
         let chain = stream.get_ssl().and_then(|tls| tls.peer_cert_chain_der());
@@ -263,6 +264,25 @@ impl App {
                 }
             }
             None => {}
+        }
+    }
+
+    /// Saying that there is no room takes a moment, so only so many connections are told.
+    async fn turn_away(&self, stream: Stream) {
+        static PLACES: Semaphore = Semaphore::const_new(1024);
+        let Ok(_place) = PLACES.try_acquire() else {
+            return;
+        };
+        let mut connection = http1::Connection::new(stream, &self.worker);
+        // To a client, an answer that comes before its request is a broken connection.
+        match timeout(LINGER, connection.speaks_http2(&mut Alarm::default())).await {
+            Ok(Some(false)) => connection.turn_away().await,
+            Ok(Some(true)) => {
+                if let Some(socket) = connection.take_socket() {
+                    http2::turn_away(socket).await;
+                }
+            }
+            Ok(None) | Err(_) => {}
         }
     }
 }

@@ -421,15 +421,15 @@ async fn past_its_caps_weir_sheds_load_and_its_admin_still_answers() {
     for cap in ["max_calls", "max_connections"] {
         let (rig, admin) = start(&format!("{ADMIN}[server]\n{cap} = 2")).await;
         let (_first, second) = (rig.hold().await, rig.hold().await);
-        let refused = rig.client.call("a__echo").await;
-        assert_eq!(
-            (
-                refused.header("retry-after"),
-                &refused.error(503, -31020)["data"]["retryable"]
-            ),
-            (Some("1"), &json!(true))
-        );
-        assert_eq!(admin.metric("weir_shed_total").await, Some(1.0));
+        for endpoint in [Endpoint::http1, Endpoint::h2c] {
+            let mut connection = endpoint(rig.weir.address()).connect().await.unwrap();
+            // Time for an answer that does not wait for its request.
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            let refused = connection.send(rig.client.call("a__echo")).await;
+            assert_eq!(refused.header("retry-after"), Some("1"));
+            assert_eq!(refused.error(503, -31020)["data"]["retryable"], true);
+        }
+        assert_eq!(admin.metric("weir_shed_total").await, Some(2.0));
         drop(second);
         eventually("room", async || {
             rig.client.call("a__echo").await.status == 200
