@@ -53,6 +53,7 @@ lint-rust: $(TOOLS)/cmake/.$(CMAKE_VERSION) | need-rust-linters
 	$(CARGO) fmt --all --check
 	rustfmt --edition 2024 --check fuzz/lib.rs fuzz/targets/*.rs
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --no-default-features --locked -- -D warnings
 
 # Each driver is type-checked against the SDK that it drives.
 RUFF_ARGS := --config $(PY)/ruff.toml config benches $(PY)

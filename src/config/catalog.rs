@@ -14,6 +14,10 @@ pub struct Catalog {
     pub mode: Mode,
     /// The tools that are listed in every mode.
     pub always_list: Allow,
+    #[cfg_attr(
+        not(feature = "code-mode"),
+        expect(dead_code, reason = "the keys stay valid")
+    )]
     pub scripts: Scripts,
     /// Absent without `skills_dir`.
     pub skills: Option<Arc<[Skill]>>,
@@ -28,10 +32,6 @@ pub enum Mode {
 
 /// The bounds of `weir_run`.
 #[derive(Clone, Copy)]
-#[cfg_attr(
-    not(feature = "code-mode"),
-    expect(dead_code, reason = "the keys stay valid")
-)]
 pub struct Scripts {
     pub timeout: Duration,
     pub memory: usize,
