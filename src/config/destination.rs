@@ -28,7 +28,7 @@ impl Destination {
         if let Some(named) = Named::read(table, "bearer_token_env", "bearer_token_file")
             && let Some(token) = named.essential()
         {
-            let value = HeaderValue::try_from(format!("Bearer {}", token.expose())).ok();
+            let value = HeaderValue::try_from(token.bearer()).ok();
             headers.extend(
                 (named.field.require(value, "is not valid in a header"))
                     .map(|value| (header::AUTHORIZATION, value)),

@@ -29,6 +29,15 @@ impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
     }
+
+    /// As the value of `Authorization`. Tokens are often copied along with their scheme.
+    pub fn bearer(&self) -> String {
+        let token = match self.0.split_once(' ') {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.trim_start(),
+            _ => &self.0,
+        };
+        format!("Bearer {token}")
+    }
 }
 
 /// A secret named by a `*_env` or a `*_file` key.

@@ -186,7 +186,7 @@ impl Link {
     }
 
     pub fn set_token(&mut self, token: &Secret) -> Result<(), String> {
-        let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose()))
+        let mut value = HeaderValue::try_from(token.bearer())
             .map_err(|_| "the token is not valid in a header")?;
         value.set_sensitive(true);
         self.headers.insert(header::AUTHORIZATION, value);

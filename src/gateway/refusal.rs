@@ -181,6 +181,9 @@ impl Refusal {
     pub(super) fn failed(failure: &Failure, source: &Source, label: &CallLabel) -> Self {
         let advice = match (failure.kind, failure.retryable) {
             (Kind::TooLarge, _) => "The call ran; ask for less data",
+            (_, true) if matches!(failure.status, Some(401 | 403)) => {
+                "The call did not run; weir's operator must mend this"
+            }
             (_, true) => "The call did not run; try again later",
             (_, false) => "The call may have run; check before repeating it",
         };

@@ -188,7 +188,7 @@ impl Credential {
 impl Key {
     fn add(&mut self, delivery: &Delivery, secret: Secret) -> Result<(), String> {
         let (name, text) = match delivery {
-            Delivery::Bearer => (header::AUTHORIZATION, format!("Bearer {}", secret.expose())),
+            Delivery::Bearer => (header::AUTHORIZATION, secret.bearer()),
             Delivery::Header(name) => (name.clone(), secret.expose().to_owned()),
             Delivery::Variable(name) | Delivery::File(name) => {
                 let is_file = matches!(delivery, Delivery::File(_));

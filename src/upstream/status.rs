@@ -25,6 +25,7 @@ pub fn failure(head: &Head) -> Option<Failure> {
 pub fn unauthorized(head: &Head) -> Failure {
     Failure::unavailable("refused weir's credentials")
         .because(format_args!("HTTP {}", head.status))
+        .with_status(head.status)
         .no_outage()
         .before_running()
 }

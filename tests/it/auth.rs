@@ -201,9 +201,13 @@ async fn every_upstream_request_bears_the_configured_credentials() {
     for (era, source) in [
         (Era::Modern, "bearer_token_env = 'TOKEN'"),
         (Era::Legacy, "bearer_token_file = 'token'"),
+        (Era::Modern, "bearer_token_env = 'PASTED'"),
+        (Era::Modern, "bearer_token_file = 'pasted'"),
     ] {
         let setup = Setup::new()
             .env("TOKEN", "s3cret")
+            .env("PASTED", "Bearer s3cret")
+            .file("pasted", "bearer  s3cret\r\n")
             .file("token", "s3cret\n");
         let config = format!("{source}\nheaders = {{ x-tenant = 'infra' }}");
         let rig = Rig::set_up(setup, Script::of(era), &config).await;
@@ -215,6 +219,20 @@ async fn every_upstream_request_bears_the_configured_credentials() {
             let tenants = Vec::from_iter(request.head.headers.get_all("x-tenant"));
             assert_eq!(tenants, ["infra"]);
         }
+    }
+}
+
+#[tokio::test]
+async fn an_agent_is_not_told_to_wait_out_a_refused_credential() {
+    let rig = Rig::new("").await;
+    rig.assert_serves().await;
+    for status in [401, 403] {
+        (rig.upstream).edit(|script| script.failing = Some(("tools/call", status)));
+        let text = rig.client.call("a__echo").await.text();
+        assert!(
+            text.contains("operator") && !text.contains("later"),
+            "{text}"
+        );
     }
 }
 
