@@ -32,6 +32,7 @@ mod handshake;
 mod identity;
 mod input;
 mod interop;
+mod limits;
 mod logs;
 mod names;
 mod oauth;
