@@ -66,6 +66,15 @@ fn damage() -> impl Strategy<Value = &'static str> {
     ])
 }
 
+#[test]
+fn trailers_are_counted_like_headers() {
+    for (count, accepted) in [(128, 1), (129, 0)] {
+        let trailers = "x: y\r\n".repeat(count);
+        let stream = format!("{REQUEST}transfer-encoding: chunked\r\n\r\n0\r\n{trailers}\r\n");
+        assert_eq!(oracle::requests(stream.as_bytes(), 7).len(), accepted);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000,

@@ -1,6 +1,6 @@
 use bytes::{Buf, Bytes};
 
-use super::{Error, MAX_HEAD};
+use super::{Error, MAX_HEAD, MAX_HEADERS};
 
 /// Takes one message's body off the front of a connection's input.
 #[derive(Debug)]
@@ -21,6 +21,7 @@ impl Body {
         Self(Delimiter::Chunks {
             state: Chunk::SizeStart,
             overhead: 0,
+            trailers: 0,
         })
     }
 
@@ -48,7 +49,11 @@ impl Body {
             Delimiter::Length(0) => Ok(Some(Piece::End)),
             Delimiter::Length(left) => Ok(take(input, left)),
             Delimiter::Close => Ok(take(input, &mut { u64::MAX })),
-            Delimiter::Chunks { state, overhead } => loop {
+            Delimiter::Chunks {
+                state,
+                overhead,
+                trailers,
+            } => loop {
                 match state {
                     Chunk::Done => return Ok(Some(Piece::End)),
                     Chunk::Data(left @ 1..) => {
@@ -59,8 +64,12 @@ impl Body {
                     _ if *overhead as usize == MAX_HEAD => {
                         return Err(Error::Malformed("a chunk extension or trailer is too long"));
                     }
+                    Chunk::TrailerLf if usize::from(*trailers) == MAX_HEADERS => {
+                        return Err(Error::Malformed("there are too many trailers"));
+                    }
                     _ => {
                         *overhead += 1;
+                        *trailers += u8::from(matches!(state, Chunk::TrailerLf));
                         *state = state
                             .after(input.get_u8())
                             .ok_or(Error::Malformed("a chunk is malformed"))?;
@@ -84,6 +93,7 @@ enum Delimiter {
         state: Chunk,
         /// Bytes since the last data.
         overhead: u32,
+        trailers: u8,
     },
     Close,
 }

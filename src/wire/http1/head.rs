@@ -1,6 +1,6 @@
 use std::mem::MaybeUninit;
 
-use super::{Body, Error, MAX_HEAD, decimal, is_named};
+use super::{Body, Error, MAX_HEAD, MAX_HEADERS, decimal, is_named};
 
 pub struct RequestHead<'a> {
     pub method: &'a str,
@@ -203,5 +203,3 @@ fn split_target(target: &str) -> (Option<&str>, &str) {
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     (Some(authority), path)
 }
-
-const MAX_HEADERS: usize = 128;

@@ -14,6 +14,8 @@ use super::rope::Rope;
 
 /// The largest head, and the largest trailer section.
 pub const MAX_HEAD: usize = 64 * 1024;
+/// In a head, and in the trailers.
+const MAX_HEADERS: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
