@@ -14,6 +14,14 @@ use weir::wire::revision::Revision;
 // A kind, a caller, another, a nonce, where to alter a token, how much to cut, and what to put in.
 libfuzzer_sys::fuzz_target!(|input: (u8, u128, u128, u128, u8, u8, &str)| {
     let (kind, caller, other, nonce, at, cut, text) = input;
+    // libFuzzer learns real tokens from comparisons. No text can hold one that depends on it.
+    let salt = u128::from_le_bytes(
+        *blake3::hash(text.as_bytes())
+            .as_bytes()
+            .first_chunk()
+            .unwrap(),
+    );
+    let (caller, other) = (caller ^ salt, other ^ salt);
     let [sealer, stranger, rotated] = &*SEALERS;
     let alter = |token: &str| {
         let start = usize::from(at) % (token.len() + 1);
