@@ -95,5 +95,5 @@ fn process(fleet: &Fleet, replica: usize) -> Result<ProcessTree> {
     Ok(tree)
 }
 
-const PER_CALL: usize = 55 * MIB / 10_000;
+const PER_CALL: usize = 62 * MIB / 10_000;
 const PER_HTTP2_CONNECTION: usize = MIB + 64 * KIB;
