@@ -3,36 +3,53 @@
 //! Each section has an index of its own, made when it is discovered. A query reads the indexes of
 //! the sections that its viewer sees, so there is no merged one to rebuild.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::{Arc, LazyLock};
 
-use ahash::AHashMap;
 use bm25::{DefaultTokenizer, Embedder, EmbedderBuilder, Language, Tokenizer};
 
 use super::section::{Section, Style};
+use super::stock::Part;
 use super::{Catalog, Source, Viewer};
 use crate::wire::json;
 use crate::wire::method::Kind;
 use crate::wire::revision::Era;
 
 /// For each term, the entries that have it and how much it weighs in each.
-pub struct Postings(AHashMap<u32, Vec<(u32, f32)>>);
+///
+/// Two flat arrays, since a query over thousands of sections is bound by cache misses.
+pub struct Postings {
+    /// Sorted, and repeated for each entry that has the term.
+    terms: Box<[u32]>,
+    entries: Box<[(u32, f32)]>,
+}
 
 impl Postings {
     pub fn new(upstream: &str, section: &Section) -> Self {
-        let mut terms = AHashMap::<u32, Vec<_>>::new();
+        let mut weights = BTreeMap::new();
         for index in 0..section.entries.len() {
-            for term in EMBEDDER
-                .embed(&document(upstream, section.definition(index).as_str()))
-                .0
-            {
-                let entries = terms.entry(term.index).or_default();
-                if entries.last().is_none_or(|(last, _)| *last != index as u32) {
-                    entries.push((index as u32, term.value));
-                }
+            let words = document(upstream, section.definition(index).as_str());
+            for term in EMBEDDER.embed(&words).0 {
+                weights.insert((term.index, index as u32), term.value);
             }
         }
-        Self(terms)
+        Self {
+            terms: weights.keys().map(|(term, _)| *term).collect(),
+            entries: weights
+                .iter()
+                .map(|((_, index), weight)| (*index, *weight))
+                .collect(),
+        }
+    }
+
+    fn having(&self, term: u32) -> &[(u32, f32)] {
+        let start = self.terms.partition_point(|other| *other < term);
+        let count = self.terms[start..]
+            .iter()
+            .take_while(|other| **other == term)
+            .count();
+        &self.entries[start..start + count]
     }
 }
 
@@ -53,55 +70,58 @@ impl Catalog {
             })
             .await;
         stock.parts.retain(|part| part.is_shown);
-        let indexes: Vec<_> = stock
-            .parts
-            .iter()
-            .map(|part| part.section.postings(part.source.name()))
-            .collect();
-        let total: usize = stock
-            .parts
-            .iter()
-            .map(|part| part.section.entries.len())
-            .sum();
-        let mut scores: Vec<_> = stock
-            .parts
-            .iter()
-            .map(|part| vec![0f32; part.section.entries.len()])
-            .collect();
-        for (term, share) in &terms(query) {
-            let lists: Vec<&[_]> = indexes
-                .iter()
-                .map(|postings| postings.0.get(term).map_or(&[][..], Vec::as_slice))
-                .collect();
-            let having: usize = lists.iter().map(|list| list.len()).sum();
-            let rarity =
-                share * (1.0 + ((total - having) as f32 + 0.5) / (having as f32 + 0.5)).ln();
-            for (scores, list) in scores.iter_mut().zip(lists) {
-                list.iter()
-                    .for_each(|(index, weight)| scores[*index as usize] += rarity * weight);
-            }
-        }
-        // The bits of positive floats sort as the floats do. Ties go to what is listed first.
-        let scored = (0u32..).zip(&scores).flat_map(|(part, scores)| {
-            (0u32..)
-                .zip(scores)
-                .map(move |(index, score)| (score.to_bits(), !part, !index))
-        });
-        let mut ranking: BinaryHeap<_> = scored.filter(|(score, ..)| *score > 0).collect();
-        let found = std::iter::from_fn(|| ranking.pop()).filter_map(|(_, part, index)| {
-            let (part, index) = (&stock.parts[!part as usize], !index as usize);
-            let text = self.show(
-                part,
-                Kind::Tool,
-                index,
-                Style { merged: true, era },
-                viewer.caller,
-            )?;
-            self.owns_name(part.source, &part.section.entries[index].exposed, viewer)
-                .then(|| String::from_utf8_lossy(&text[1..]).into_owned())
-        });
+        let mut ranking = rank(&stock.parts, &terms(query));
+        let found =
+            std::iter::from_fn(|| ranking.pop()).filter_map(|(_, Reverse((part, index)))| {
+                let (part, index) = (&stock.parts[part as usize], index as usize);
+                let text = self.show(
+                    part,
+                    Kind::Tool,
+                    index,
+                    Style { merged: true, era },
+                    viewer.caller,
+                )?;
+                self.owns_name(part.source, &part.section.entries[index].exposed, viewer)
+                    .then(|| String::from_utf8_lossy(&text[1..]).into_owned())
+            });
         (found.take(limit).collect(), stock.missing)
     }
+}
+
+/// The bits of a positive score, which sort as it does, then a part and an entry of it. Ties go to
+/// what is listed first.
+type Hit = (u32, Reverse<(u32, u32)>);
+
+fn rank(parts: &[Part<'_>], terms: &BTreeMap<u32, f32>) -> BinaryHeap<Hit> {
+    if terms.is_empty() {
+        return BinaryHeap::new();
+    }
+    // Part by part, so that each index is brought into the cache once.
+    let mut lists = Vec::with_capacity(parts.len() * terms.len());
+    for part in parts {
+        let postings = part.section.postings(part.source.name());
+        lists.extend(terms.keys().map(|term| postings.having(*term)));
+    }
+    let total: usize = parts.iter().map(|part| part.section.entries.len()).sum();
+    let rarities: Vec<_> = (terms.values().enumerate())
+        .map(|(at, share)| {
+            let of_term = lists.iter().skip(at).step_by(terms.len());
+            let having: usize = of_term.map(|list| list.len()).sum();
+            share * (1.0 + ((total - having) as f32 + 0.5) / (having as f32 + 0.5)).ln()
+        })
+        .collect();
+    let (mut hits, mut scores) = (Vec::new(), Vec::new());
+    for ((at, part), lists) in (0..).zip(parts).zip(lists.chunks(terms.len())) {
+        scores.resize(part.section.entries.len(), 0f32);
+        for (rarity, list) in rarities.iter().zip(lists) {
+            for (index, weight) in *list {
+                scores[*index as usize] += rarity * weight;
+            }
+        }
+        let scored = scores.drain(..).zip(0..).filter(|(score, _)| *score > 0.0);
+        hits.extend(scored.map(|(score, index)| (score.to_bits(), Reverse((at, index)))));
+    }
+    hits.into()
 }
 
 /// Each with how much it counts: 1 if the query has it, and less if it has a word that means the same.
@@ -188,8 +208,8 @@ static EMBEDDER: LazyLock<Embedder<u32, Words>> =
     LazyLock::new(|| EmbedderBuilder::with_avgdl(100.0).build());
 const MAX_TERMS: usize = 64;
 const MAX_DESCRIPTION: usize = 4096;
-
 const MAX_ABOUT_PARAMETER: usize = 200;
+
 /// The words in which tools most often differ from the tasks that they do.
 const SYNONYMS: [&str; 9] = [
     "create add new make",
