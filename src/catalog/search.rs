@@ -18,38 +18,50 @@ use crate::wire::revision::Era;
 
 /// For each term, the entries that have it and how much it weighs in each.
 ///
-/// Two flat arrays, since a query over thousands of sections is bound by cache misses.
+/// Flat arrays, since a query over thousands of sections is bound by cache misses.
 pub struct Postings {
-    /// Sorted, and repeated for each entry that has the term.
+    /// Sorted.
     terms: Box<[u32]>,
+    /// Where each term's run of `entries` starts, and where the last one ends.
+    bounds: Box<[u32]>,
     entries: Box<[(u32, f32)]>,
 }
 
 impl Postings {
     pub fn new(upstream: &str, section: &Section) -> Self {
-        let mut weights = BTreeMap::new();
-        for index in 0..section.entries.len() {
-            let words = document(upstream, section.definition(index).as_str());
+        let mut lists = BTreeMap::<u32, Vec<(u32, f32)>>::new();
+        for index in 0..section.entries.len() as u32 {
+            let words = document(upstream, section.definition(index as usize).as_str());
             for term in EMBEDDER.embed(&words).0 {
-                weights.insert((term.index, index as u32), term.value);
+                let list = lists.entry(term.index).or_default();
+                if list.last().is_none_or(|(last, _)| *last != index) {
+                    list.push((index, term.value));
+                }
             }
         }
+        let ends = lists.values().scan(0, |end, list| {
+            *end += list.len() as u32;
+            Some(*end)
+        });
         Self {
-            terms: weights.keys().map(|(term, _)| *term).collect(),
-            entries: weights
-                .iter()
-                .map(|((_, index), weight)| (*index, *weight))
-                .collect(),
+            terms: lists.keys().copied().collect(),
+            bounds: std::iter::once(0).chain(ends).collect(),
+            entries: lists.into_values().flatten().collect(),
         }
     }
 
-    fn having(&self, term: u32) -> &[(u32, f32)] {
-        let start = self.terms.partition_point(|other| *other < term);
-        let count = self.terms[start..]
-            .iter()
-            .take_while(|other| **other == term)
-            .count();
-        &self.entries[start..start + count]
+    /// The list of each of `terms`, which must ascend. One pass in order lets the processor
+    /// prefetch, where a binary search would wait for memory at each step.
+    fn lists(&self, terms: impl Iterator<Item = u32>) -> impl Iterator<Item = &[(u32, f32)]> {
+        let mut at = 0;
+        terms.map(move |term| {
+            let rest = self.terms[at..].iter();
+            at += rest.take_while(|other| **other < term).count();
+            match self.terms.get(at) == Some(&term) {
+                true => &self.entries[self.bounds[at] as usize..self.bounds[at + 1] as usize],
+                false => &[],
+            }
+        })
     }
 }
 
@@ -100,7 +112,7 @@ fn rank(parts: &[Part<'_>], terms: &BTreeMap<u32, f32>) -> BinaryHeap<Hit> {
     let mut lists = Vec::with_capacity(parts.len() * terms.len());
     for part in parts {
         let postings = part.section.postings(part.source.name());
-        lists.extend(terms.keys().map(|term| postings.having(*term)));
+        lists.extend(postings.lists(terms.keys().copied()));
     }
     let total: usize = parts.iter().map(|part| part.section.entries.len()).sum();
     let rarities: Vec<_> = (terms.values().enumerate())
