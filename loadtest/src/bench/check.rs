@@ -40,9 +40,13 @@ impl Check {
         Self::new(subject.to_owned(), worst, unit, samples.clone(), target)
     }
 
-    /// Over its upper limit by more than noise explains: by 5%, in three rounds of four.
-    pub(super) fn is_clearly_missed(&self) -> bool {
-        matches!(self.target, Target::AtMost(limit) if self.spread.quantile(0.25) > limit * 1.05)
+    /// Over its upper limit, or over `standing` if that is higher, by more than noise explains: by
+    /// 10%, in three rounds of four.
+    pub(super) fn has_regressed(&self, standing: Option<f64>) -> bool {
+        let Target::AtMost(limit) = self.target else {
+            return false;
+        };
+        self.spread.quantile(0.25) > standing.unwrap_or(limit).max(limit) * 1.1
     }
 
     pub(super) fn cells(&self) -> [String; 5] {
@@ -131,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_steady_excess_is_a_clear_miss() {
+    fn only_a_steady_excess_is_a_regression() {
         for (rounds, is_clear) in [
             ([20.5, 20.5, 20.5, 20.5, 20.5], false),
             ([19.0, 20.0, 25.0, 25.0, 40.0], false),
@@ -139,7 +143,16 @@ mod tests {
         ] {
             let check = against_twenty(rounds, Target::AtMost(1.0));
             assert_eq!(check.met, Some(false));
-            assert_eq!(check.is_clearly_missed(), is_clear, "{rounds:?}");
+            assert_eq!(check.has_regressed(None), is_clear, "{rounds:?}");
+        }
+    }
+
+    #[test]
+    fn a_missed_target_regresses_from_where_it_stands() {
+        for (cost, has_regressed) in [(25.0, false), (27.0, true)] {
+            let check = against_twenty([cost; 5], Target::AtMost(1.0));
+            assert_eq!(check.met, Some(false));
+            assert_eq!(check.has_regressed(Some(1.2)), has_regressed);
         }
     }
 

@@ -23,7 +23,6 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::check::Check;
 use self::lab::Lab;
 use self::report::Report;
 use self::rows::Row;
@@ -56,9 +55,11 @@ pub fn run(options: Options) -> Result<()> {
             None => eprintln!("no chart: none of these rows has a peer"),
         }
     }
+    let slower = report.regressed_rows();
     ensure!(
-        !(options.quick && report.checks().any(Check::is_clearly_missed)),
-        "weir is clearly slower than its target"
+        !options.quick || slower.is_empty(),
+        "weir has become slower in: {}",
+        slower.join(", ")
     );
     Ok(())
 }
@@ -80,7 +81,7 @@ pub struct Options {
     /// How long one measurement lasts [default: 1.25, or 0.6 with --quick]
     #[arg(long, value_name = "S", value_parser = parse_seconds)]
     seconds: Option<Duration>,
-    /// Run only the small-call rows, and fail if weir is clearly slower than its target
+    /// Run only the small-call rows, and fail if weir has clearly become slower
     #[arg(long)]
     quick: bool,
     /// Write every figure of every round to this file

@@ -7,7 +7,6 @@ use std::{fmt, fs};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::check::Check;
 use super::lab::Lab;
 use super::results::Results;
 use super::rows::Row;
@@ -36,8 +35,11 @@ impl Report {
         })
     }
 
-    pub(super) fn checks(&self) -> impl Iterator<Item = &Check> {
-        self.rows.iter().flat_map(|entry| &entry.results.checks)
+    pub(super) fn regressed_rows(&self) -> Vec<String> {
+        let regressed = self.rows.iter().filter(|entry| {
+            (entry.results.checks.iter()).any(|check| check.has_regressed(entry.row.standing()))
+        });
+        regressed.map(|entry| entry.row.to_string()).collect()
     }
 
     pub(super) fn broken_rows(&self) -> Vec<String> {

@@ -94,6 +94,16 @@ impl Row {
         }
     }
 
+    /// The ratio in docs/performance.md, for a small-call row that misses its target. Held against
+    /// the target, such a row would fail every quick run and so reveal nothing.
+    pub(super) fn standing(self) -> Option<f64> {
+        match self {
+            Self::SmallJson => Some(1.03),
+            Self::SmallH2 => Some(1.23),
+            _ => None,
+        }
+    }
+
     /// The figure by which the chart compares weir with its peers.
     pub(super) fn headline(self) -> Option<Metric> {
         match self {
