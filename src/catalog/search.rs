@@ -110,15 +110,17 @@ fn rank(parts: &[Part<'_>], terms: &BTreeMap<u32, f32>) -> BinaryHeap<Hit> {
     }
     // Part by part, so that each index is brought into the cache once.
     let mut lists = Vec::with_capacity(parts.len() * terms.len());
+    let mut having = vec![0; terms.len()];
     for part in parts {
         let postings = part.section.postings(part.source.name());
-        lists.extend(postings.lists(terms.keys().copied()));
+        for (list, having) in postings.lists(terms.keys().copied()).zip(&mut having) {
+            *having += list.len();
+            lists.push(list);
+        }
     }
     let total: usize = parts.iter().map(|part| part.section.entries.len()).sum();
-    let rarities: Vec<_> = (terms.values().enumerate())
-        .map(|(at, share)| {
-            let of_term = lists.iter().skip(at).step_by(terms.len());
-            let having: usize = of_term.map(|list| list.len()).sum();
+    let rarities: Vec<_> = (terms.values().zip(having))
+        .map(|(share, having)| {
             share * (1.0 + ((total - having) as f32 + 0.5) / (having as f32 + 0.5)).ln()
         })
         .collect();
