@@ -40,13 +40,13 @@ impl Check {
         Self::new(subject.to_owned(), worst, unit, samples.clone(), target)
     }
 
-    /// Over its upper limit, or over `standing` if that is higher, by more than noise explains: by
-    /// 10%, in three rounds of four.
+    /// Over `standing`, or without one its upper limit, by more than noise explains: by 10%, in
+    /// three rounds of four.
     pub(super) fn has_regressed(&self, standing: Option<f64>) -> bool {
         let Target::AtMost(limit) = self.target else {
             return false;
         };
-        self.spread.quantile(0.25) > standing.unwrap_or(limit).max(limit) * 1.1
+        self.spread.quantile(0.25) > standing.unwrap_or(limit) * 1.1
     }
 
     pub(super) fn cells(&self) -> [String; 5] {

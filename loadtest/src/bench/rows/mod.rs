@@ -95,7 +95,7 @@ impl Row {
     }
 
     /// The ratio in docs/performance.md, for a small-call row that misses its target. Held against
-    /// the target, such a row would fail every quick run and so reveal nothing.
+    /// the target, such a row can fail a quick run though nothing has changed.
     pub(super) fn standing(self) -> Option<f64> {
         match self {
             Self::SmallJson => Some(1.03),
