@@ -131,12 +131,16 @@ mod tests {
 
     #[test]
     fn only_the_whole_answer_to_that_call_passes() {
-        let (mut call, other) = (Call::new(0, 0, Act::Answer), Call::new(1, 0, Act::Answer));
-        call.size = 1000;
-        let outcome = |text: &str| check(&json!({"content": [{"text": text}]}), &call);
-        let right = call.answer();
+        // The ids are set here, as those that `Call::new` gives depend on which tests ran before.
+        let call = |id| Call {
+            id,
+            size: 1000,
+            ..Call::new(0, 0, Act::Answer)
+        };
+        let outcome = |text: &str| check(&json!({"content": [{"text": text}]}), &call(10));
+        let right = call(10).answer();
         assert_eq!(outcome(&right), Outcome::Answered);
-        assert!(matches!(outcome(&other.answer()), Outcome::Stray(_)));
+        assert!(matches!(outcome(&call(11).answer()), Outcome::Stray(_)));
         for damaged in [&right[..900], &right.replace(" 3 ", " 2 "), ""] {
             assert!(matches!(outcome(damaged), Outcome::Damaged(_)));
         }
