@@ -4,6 +4,8 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
 import { setTimeout } from "node:timers/promises";
 
 import { Client } from "@modelcontextprotocol/client";
@@ -43,16 +45,29 @@ function config(): string {
   return lines.join("\n");
 }
 
+let [logins, deadline] = [0, Date.now() + 90_000];
+
+/** Reads from weir's log whether a login can still come, as a busy machine makes them slow. */
+function follow(line: string): void {
+  console.error(line);
+  if (line.includes("login failed")) {
+    deadline = 0;
+  } else if (line.includes("logged in") && ++logins === 3) {
+    // weir is to stop at three. This gives it the time to fail at that.
+    deadline = Date.now() + 4000;
+  }
+}
+
 /** Tries again while weir waits for the browser. */
 async function patiently<T>(request: () => Promise<T>): Promise<T> {
-  for (let tries = 1; ; tries++) {
+  for (;;) {
     try {
       return await request();
     } catch (error) {
-      if (tries === 40 || !/log ?in/.test(String(error))) {
+      if (Date.now() > deadline || !/log ?in/.test(String(error))) {
         throw error;
       }
-      await setTimeout(100);
+      await setTimeout(250);
     }
   }
 }
@@ -92,7 +107,9 @@ client.setRequestHandler("elicitation/create", ({ params }) => {
 try {
   const env = { BROWSER: browser, CLIENT_SECRET: context.client_secret ?? "" };
   const args = ["stdio", "-c", file, "--upstream", "server"];
-  await client.connect(new StdioClientTransport({ command: weir, args, env }));
+  const transport = new StdioClientTransport({ command: weir, args, env, stderr: "pipe" });
+  createInterface(transport.stderr as Readable).on("line", follow);
+  await client.connect(transport);
   await exercise(client);
 } finally {
   await client.close();

@@ -107,7 +107,12 @@ async fn across_eras_only_what_the_server_cannot_do_fails() {
 #[tokio::test]
 async fn as_a_client_weir_passes_every_scored_scenario() {
     let agent = installed("node/dist/as-client.js");
-    let command = format!("node {} {}", agent.display(), env!("CARGO_BIN_EXE_weir"));
+    // The suite starts some forty at once. They would starve its own servers, and other tests.
+    let command = format!(
+        "nice node {} {}",
+        agent.display(),
+        env!("CARGO_BIN_EXE_weir")
+    );
     for (revision, scored) in [(LEGACY[0], 18), (MODERN, 32)] {
         let args = ["client", "--command", &command, "--timeout", "120000"];
         assert_eq!(suite(&args, revision).await, (scored, BTreeSet::new()));
