@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::future::pending;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
@@ -56,6 +57,8 @@ impl<'a> Subscription<'a> {
         };
         let own = &mut subscription.own;
         let members = format!(r#""notifications":{filter}"#);
+        // The acknowledgement repeats the filter, perhaps with more escapes.
+        own.max_size += 2 * members.len() as u64;
         let reply = own.start(Method::Listen, Some(&members)).await?;
         own.expect(&reply);
         let (summary, message) = own.next().await?;
@@ -205,7 +208,8 @@ impl<'a> Feed<'a> {
             Err(code) => return Ok(wanted.iter().map(refused(code)).collect()),
         };
         subscription.own.call.settle_well();
-        let honoured = json::get(&subscription.honoured, &["resourceSubscriptions"]);
+        let honoured = std::mem::take(&mut subscription.honoured);
+        let honoured = json::get(&honoured, &["resourceSubscriptions"]);
         let honoured = json::elements(honoured.unwrap_or_default());
         self.uris = (honoured.into_iter().filter_map(json::string).map(Arc::from)).collect();
         self.carrier = Some(Carrier::Modern(Box::new(subscription)));
@@ -218,20 +222,33 @@ impl<'a> Feed<'a> {
         session: &Arc<Session>,
         wanted: &BTreeSet<Arc<str>>,
     ) -> Result<Refused, Failure> {
-        let mut refused = Refused::new();
+        let upstream = self.upstream;
         let changes: Vec<_> = self.uris.symmetric_difference(wanted).cloned().collect();
-        for uri in changes {
-            let members = format!(r#""uri":{}"#, json::quote(&uri));
-            let own = Own::within(self.upstream, session);
-            if self.uris.remove(&uri) {
-                let _ = own.ask(Method::Unsubscribe, Some(&members)).await?;
-                continue;
-            }
-            match own.ask(Method::Subscribe, Some(&members)).await? {
-                Ok(_) => _ = self.uris.insert(uri),
-                Err(code) => refused.push((uri, code)),
+        let mut refused = Refused::new();
+        for batch in changes.chunks(MAX_CHANGES) {
+            let requests = batch.iter().map(|uri| {
+                let method = match self.uris.remove(uri) {
+                    true => Method::Unsubscribe,
+                    false => Method::Subscribe,
+                };
+                let members = format!(r#""uri":{}"#, json::quote(uri));
+                async move {
+                    Own::within(upstream, session)
+                        .ask(method, Some(&members))
+                        .await
+                }
+            });
+            for (answer, uri) in join_all(requests).await.into_iter().zip(batch) {
+                match answer? {
+                    _ if !wanted.contains(uri) => {}
+                    Ok(_) => _ = self.uris.insert(uri.clone()),
+                    Err(code) => refused.push((uri.clone(), code)),
+                }
             }
         }
         Ok(refused)
     }
 }
+
+/// Sent to a legacy server at once. It takes a request for each URI, and all have one deadline.
+const MAX_CHANGES: usize = 32;

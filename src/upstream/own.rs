@@ -75,7 +75,8 @@ impl Upstream {
 /// One such request.
 pub(super) struct Own<'a> {
     pub call: Call<'a>,
-    max_size: u64,
+    /// Of each message in its answer.
+    pub max_size: u64,
     rules: Rules,
     decoder: Decoder,
     chunk: Bytes,

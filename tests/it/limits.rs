@@ -1,5 +1,7 @@
 //! The fixed limits of `docs/protocol.md`: what is at one works, and one more is refused.
 
+use std::ops::Range;
+
 use serde_json::{Map, Value, json};
 
 use crate::old_clients::open;
@@ -176,6 +178,122 @@ async fn the_subscriptions_of_a_client() {
         let answer = legacy.request("resources/subscribe", json!({"uri": uri}));
         assert_eq!(answer.await.succeeded(), count < 1024);
     }
+}
+
+/// A rig whose upstream takes subscriptions to resources, and holds requests for `method`.
+async fn subscribable(script: Script, method: &'static str) -> Rig {
+    let script = (script.holding(method))
+        .with(|script| script.capabilities["resources"] = json!({"subscribe": true}));
+    let mut rig = Rig::guarded(script, "", "").await;
+    rig.client = rig.client.at("/mcp/a");
+    rig
+}
+
+/// Subscribes to URIs of this length. Returns the stream, and how many of them it honours.
+async fn subscribe(client: &Client, numbers: Range<usize>, length: usize) -> (Reply, usize) {
+    let uris = Vec::from_iter(numbers.map(|n| format!("m:{n:0>0$}", length - 2)));
+    let filter = json!({"notifications": {"resourceSubscriptions": uris}});
+    let post = client.request("subscriptions/listen", filter);
+    let mut stream = post.start().reply().await;
+    let filter = stream.next_message().await["params"]["notifications"].take();
+    let honoured = filter["resourceSubscriptions"].as_array();
+    (stream, honoured.map_or(0, Vec::len))
+}
+
+/// Runs `test` while a modern upstream acknowledges every subscription.
+async fn acknowledging(upstream: &Upstream, test: impl Future<Output = ()>) {
+    let mut streams = Vec::new();
+    tokio::select! {
+        () = test => {}
+        () = async { loop { streams.push(upstream.side_stream().await) } } => {}
+    }
+}
+
+#[tokio::test]
+async fn the_subscriptions_of_an_upstream_session() {
+    let rig = subscribable(Script::modern(), "subscriptions/listen").await;
+    acknowledging(&rig.upstream, async {
+        let mut streams = Vec::new();
+        for first in (0..10_000).step_by(1000) {
+            // Together these are more than the 1 MiB that weir's other requests may bring.
+            let (stream, honoured) = subscribe(&rig.client, first..first + 1000, 120).await;
+            assert_eq!(honoured, 1000, "from {first}");
+            streams.push(stream);
+        }
+        // The first of these two is shared, and takes no more room.
+        assert_eq!(subscribe(&rig.client, 9_999..10_001, 120).await.1, 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_bytes_of_a_callers_subscriptions() {
+    let rig = subscribable(Script::modern(), "subscriptions/listen").await;
+    // Each is charged twice its length and 256 bytes, which is 1/512 of the allowance.
+    let length = 16 * KIB - 128;
+    acknowledging(&rig.upstream, async {
+        let mut streams = Vec::new();
+        for _ in 0..4 {
+            let (stream, honoured) = subscribe(&rig.client, 0..128, length).await;
+            assert_eq!(honoured, 128);
+            streams.push(stream);
+        }
+        assert_eq!(subscribe(&rig.client, 0..1, length).await.1, 0);
+        assert_eq!(subscribe(&rig.client.bearing(BOB), 0..1, length).await.1, 1);
+    })
+    .await;
+}
+
+/// One after another, a client's 1,024 would outlast the deadline at a server 15 ms away.
+#[tokio::test]
+async fn a_legacy_server_is_sent_several_subscriptions_at_once() {
+    let rig = subscribable(Script::legacy(), "resources/subscribe").await;
+    let serve = async {
+        let mut held = Vec::new();
+        for _ in 0..32 {
+            held.push(rig.upstream.held().await);
+        }
+        rig.client.settle().await;
+        assert_eq!(rig.upstream.received("resources/subscribe").len(), 32);
+        held.into_iter().for_each(|request| request.result("{}"));
+        let refusal = json!({"code": INVALID_PARAMS, "message": "no"});
+        rig.upstream.held().await.error(200, refusal);
+    };
+    let ((_stream, honoured), ()) = tokio::join!(subscribe(&rig.client, 0..33, 8), serve);
+    assert_eq!(honoured, 32);
+}
+
+#[tokio::test]
+async fn the_streams_of_an_http2_connection() {
+    let rig = Rig::new("http_version = '2'").await;
+    let mut connection = Endpoint::h2c(rig.weir.address()).connect().await.unwrap();
+    let mut calls = Vec::new();
+    for _ in 0..1024 {
+        let pending = connection.start(rig.client.call("a__hold")).await;
+        calls.push((pending, rig.upstream.held().await));
+    }
+    // The client has been told the limit, and keeps this one until a stream is free.
+    let last = connection.start(rig.client.call("a__echo")).await;
+    rig.client.settle().await;
+    assert_eq!(rig.upstream.calls(), 1024);
+    for (pending, call) in calls {
+        call.say("done");
+        assert_eq!(pending.answer().await.said(), "done");
+    }
+    assert_eq!(last.answer().await.said(), "a/echo");
+}
+
+#[tokio::test]
+async fn calls_that_run_on_without_their_client() {
+    let rig = Rig::pairing((Era::Legacy, Era::Modern), "http_version = '2'").await;
+    let mut calls = Vec::new();
+    for _ in 0..=1024 {
+        calls.push(rig.hold().await.1);
+    }
+    let cancelled = || calls.iter().filter(|call| call.is_abandoned()).count();
+    eventually("a cancellation", async || cancelled() > 0).await;
+    rig.client.settle().await;
+    assert_eq!(cancelled(), 1);
 }
 
 #[tokio::test]

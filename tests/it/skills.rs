@@ -134,6 +134,45 @@ async fn files_are_checked_against_their_manifest_and_a_dead_upstream_leaves_the
 }
 
 #[tokio::test]
+async fn the_last_64_unlisted_skills_of_a_mebibyte_at_most_are_remembered() {
+    let upstream = server("a");
+    upstream.edit(|script| script.held.push("skills/get"));
+    let weir = Weir::start(&upstream.config("proxy_skills = true")).await;
+    let client = Client::new(&weir).at("/mcp/a");
+    let listing = client.ask("skills/list").start();
+    upstream.held().await.result(json!({"skills": []}));
+    listing.answer().await.result();
+
+    let get = |n: usize| {
+        client.request(
+            "skills/get",
+            json!({"uri": format!("skill://s{n}/SKILL.md")}),
+        )
+    };
+    let fetch = async |n: usize, size: usize| {
+        let (pending, request) = (get(n).start(), upstream.held().await);
+        let result = json!({"skill": entry("a", &format!("s{n}"))});
+        let message = request.message("result", result);
+        request.respond(
+            200,
+            JSON,
+            message.clone() + &" ".repeat(size - message.len()),
+        );
+        pending.answer().await
+    };
+    fetch(0, MIB + 1).await.failure("response_too_large");
+    fetch(0, MIB).await.result();
+    for n in 1..64 {
+        fetch(n, KIB).await.result();
+    }
+    get(0).await.result();
+    fetch(64, KIB).await.result();
+    get(1).await.result();
+    fetch(0, KIB).await.result();
+    assert_eq!(upstream.received("skills/get").len(), 67);
+}
+
+#[tokio::test]
 async fn a_faulty_skill_of_the_operators_is_skipped_with_its_reason() {
     let setup = Setup::new();
     let front = |name| format!("\u{feff}---\r\nname: {name}\r\ndescription: x\r\n---\r\nbody");
