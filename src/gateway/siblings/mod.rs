@@ -80,8 +80,13 @@ impl Gateway {
 
     /// Tells all others, and does not wait for the store.
     pub(super) fn broadcast(self: &Arc<Self>, message: impl FnOnce() -> Message) {
-        if let Some(place) = self.fleet.as_ref().and_then(|_| PLACES.try_acquire().ok()) {
-            let (gateway, message) = (self.clone(), message());
+        let Some(message) = self.fleet.as_ref().map(|_| message()) else {
+            return;
+        };
+        // These pile up while the store stalls, and a client chooses their size.
+        let size = serde_json::to_vec(&message).map_or(0, |text| text.len());
+        if let Ok(place) = PLACES.try_acquire_many(size.div_ceil(1024) as u32) {
+            let gateway = self.clone();
             tokio::spawn(async move { (gateway.send(None, &message).await, place).0 });
         }
     }
