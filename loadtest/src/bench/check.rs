@@ -40,13 +40,12 @@ impl Check {
         Self::new(subject.to_owned(), worst, unit, samples.clone(), target)
     }
 
-    /// Over `standing`, or without one its upper limit, by more than noise explains: by 10%, in
-    /// three rounds of four.
-    pub(super) fn has_regressed(&self, standing: Option<f64>) -> bool {
+    /// In three rounds of four it is over `ceiling` or, without one, 5% over its upper limit.
+    pub(super) fn has_regressed(&self, ceiling: Option<f64>) -> bool {
         let Target::AtMost(limit) = self.target else {
             return false;
         };
-        self.spread.quantile(0.25) > standing.unwrap_or(limit) * 1.1
+        self.spread.quantile(0.25) > ceiling.unwrap_or(limit * 1.05)
     }
 
     pub(super) fn cells(&self) -> [String; 5] {
@@ -139,7 +138,7 @@ mod tests {
         for (rounds, is_clear) in [
             ([20.5, 20.5, 20.5, 20.5, 20.5], false),
             ([19.0, 20.0, 25.0, 25.0, 40.0], false),
-            ([15.0, 23.0, 23.0, 23.0, 23.0], true),
+            ([15.0, 21.5, 21.5, 21.5, 21.5], true),
         ] {
             let check = against_twenty(rounds, Target::AtMost(1.0));
             assert_eq!(check.met, Some(false));
@@ -148,11 +147,11 @@ mod tests {
     }
 
     #[test]
-    fn a_missed_target_regresses_from_where_it_stands() {
+    fn a_ceiling_stands_in_for_a_missed_target() {
         for (cost, has_regressed) in [(25.0, false), (27.0, true)] {
             let check = against_twenty([cost; 5], Target::AtMost(1.0));
             assert_eq!(check.met, Some(false));
-            assert_eq!(check.has_regressed(Some(1.2)), has_regressed);
+            assert_eq!(check.has_regressed(Some(1.3)), has_regressed);
         }
     }
 

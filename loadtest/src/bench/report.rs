@@ -37,7 +37,7 @@ impl Report {
 
     pub(super) fn regressed_rows(&self) -> Vec<String> {
         let regressed = self.rows.iter().filter(|entry| {
-            (entry.results.checks.iter()).any(|check| check.has_regressed(entry.row.standing()))
+            (entry.results.checks.iter()).any(|check| check.has_regressed(entry.row.ceiling()))
         });
         regressed.map(|entry| entry.row.to_string()).collect()
     }

@@ -94,14 +94,10 @@ impl Row {
         }
     }
 
-    /// The ratio in docs/performance.md, for a small-call row that misses its target. Held against
-    /// the target, such a row can fail a quick run though nothing has changed.
-    pub(super) fn standing(self) -> Option<f64> {
-        match self {
-            Self::SmallJson => Some(1.03),
-            Self::SmallH2 => Some(1.23),
-            _ => None,
-        }
+    /// What a quick run allows a row that is far from its target, and would always fail against it:
+    /// a tenth over the ratio in docs/performance.md. Lower it when that ratio falls.
+    pub(super) fn ceiling(self) -> Option<f64> {
+        matches!(self, Self::SmallH2).then_some(1.35)
     }
 
     /// The figure by which the chart compares weir with its peers.
