@@ -156,6 +156,13 @@ impl Resource {
         })
     }
 
+    /// Whether it spells out this upstream's name.
+    pub fn is_of(&self, upstream: &str) -> bool {
+        upstream
+            .chars()
+            .eq(self.upstream.pattern_chars().iter().copied())
+    }
+
     pub fn is_all(&self) -> bool {
         matches_everything(&self.upstream) && matches_everything(&self.item)
     }

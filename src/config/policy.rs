@@ -11,6 +11,7 @@ use super::reader::{Field, Table};
 use super::upstream::{Link, read_unique};
 use super::{Known, MIB};
 use crate::wire::cap::Cap;
+use crate::wire::skill::OWN_ORIGIN;
 
 #[derive(Clone)]
 pub struct Policy {
@@ -140,6 +141,15 @@ impl Rule {
             Reach::read(table, known),
             table.get("when").as_ref().and_then(Condition::read),
         );
+        let is_about_own_tool = |resource: &Resource| {
+            resource.is_of(OWN_ORIGIN) && resource.item.pattern().starts_with("weir_")
+        };
+        if let Some(field) = table.get("resource")
+            && reach.resources.iter().any(is_about_own_tool)
+            && known.upstreams.iter().all(|other| other.name != OWN_ORIGIN)
+        {
+            field.warn("rules do not apply to weir's own tools; set the caller's `mode`, or a [[rate_limit]]");
+        }
         Some(Arc::new(Self {
             id: id?,
             actions,
@@ -159,7 +169,7 @@ impl Reach {
                 .upstreams
                 .iter()
                 .map(|upstream| upstream.name.as_str())
-                .chain([crate::wire::skill::OWN_ORIGIN]);
+                .chain([OWN_ORIGIN]);
             if !names.any(|name| resource.upstream.matches(name)) {
                 field.warn("matches no upstream that is enabled");
             }
@@ -180,6 +190,12 @@ impl Reach {
             ),
             callers: table.get("callers").map(|field| field.one_or_more(caller)),
         }
+    }
+
+    /// Whether it reaches one of weir's own tools other than by a wildcard for the upstream.
+    pub fn names_own(&self, tool: &str) -> bool {
+        (self.resources.iter())
+            .any(|resource| resource.is_of(OWN_ORIGIN) && resource.item.matches(tool))
     }
 
     /// `roles` are the names of a caller in the config.

@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::gate::Passage;
-use super::own::Own;
-use crate::config::Decision;
-
 use super::aim::{self, Aim};
 use super::client::Client;
 use super::downstream::Downstream;
 use super::flight::{Flight, Stop};
+use super::gate::{self, Passage};
 use super::input::{self, Door, Watch};
+use super::own::Own;
 use super::refusal::Refusal;
 use super::sequel::Sequel;
 use super::{Next, Request, body, bridge, login, task};
@@ -24,7 +22,7 @@ use crate::upstream::{self, Reply};
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::{self, Failure};
 use crate::wire::level::{Level, Logs};
-use crate::wire::method::Method;
+use crate::wire::method::{Kind, Method};
 use crate::wire::reply::code;
 use crate::wire::revision::Era;
 
@@ -146,15 +144,13 @@ async fn answer_here<D: Downstream>(
             .await;
     }
     let (uri, message) = request.snapshot.skills.as_ref()?.read(request)?;
-    if let (Some(trail), Ok(_)) = (&mut client.account.trail, &message) {
-        trail.aim(crate::wire::skill::OWN_ORIGIN, &uri, false);
-        trail.record.decision = Some(Decision::Allow.as_str());
-    }
-    Some(
-        message
-            .map(|message| client.respond(http::StatusCode::OK, message))
-            .map(|()| Next::Done),
-    )
+    Some(message.and_then(|message| {
+        if let Some(trail) = &mut client.account.trail {
+            gate::pass_own(request, (Kind::Resource, &uri), trail)?;
+        }
+        client.respond(http::StatusCode::OK, message);
+        Ok(Next::Done)
+    }))
 }
 
 async fn send<D: Downstream>(

@@ -70,7 +70,7 @@ use crate::auth::Arrival;
 use crate::config::Config;
 use crate::net::Alarm;
 use crate::store::Fleet;
-use crate::telemetry::Stats;
+use crate::telemetry::{Stats, Throttle};
 use crate::upstream::Reply;
 use crate::wire::envelope::{self, Envelope};
 use crate::wire::method::Method;
@@ -84,8 +84,9 @@ pub struct Gateway {
     sessions: listen::Sessions,
     streams: pipe::sse::Streams,
     draining: CancellationToken,
-    /// Of the requests that have no upstream.
+    /// This and `log` are for the requests that have no upstream.
     pub stats: Stats,
+    log: Throttle,
     lasting_streams: AtomicUsize,
     /// Tells it from the other replicas, if there are any.
     replica: u32,
@@ -119,6 +120,7 @@ impl Gateway {
             streams: pipe::sse::Streams::default(),
             draining: CancellationToken::new(),
             stats: Stats::default(),
+            log: Throttle::default(),
         });
         if let Some(fleet) = gateway.fleet.clone() {
             tokio::spawn(siblings::listen(

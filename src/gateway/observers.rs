@@ -21,6 +21,12 @@ pub struct Audit {
     pub journal: Arc<Journal>,
 }
 
+impl Audit {
+    pub fn refuses_calls(&self) -> bool {
+        self.config.refuses_when_full && self.journal.is_full()
+    }
+}
+
 impl Observers {
     pub fn new(config: &Config, network: &Arc<Network>, old: Option<&Self>) -> Self {
         let audit = |audit: &config::Audit| Audit {

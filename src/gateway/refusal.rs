@@ -22,6 +22,7 @@ use crate::wire::method::Method;
 use crate::wire::reply::{self, code};
 use crate::wire::revision::{Era, Revision};
 use crate::wire::rope::Rope;
+use crate::wire::skill::OWN_ORIGIN;
 use crate::wire::{envelope, http1, json};
 
 /// Boxed, so that the call path passes small results around.
@@ -80,6 +81,20 @@ impl CallLabel {
             reason,
         });
         request_id
+    }
+
+    fn log_refusal(&self, upstream: &str, kind: Kind, reason: &str, suppressed: u64) {
+        tracing::info!(
+            request_id = format!("{:016x}", self.request_id),
+            caller = self.caller.name,
+            upstream,
+            method = self.method.name(),
+            item = self.item.as_str(),
+            kind = kind.as_str(),
+            reason,
+            suppressed = (suppressed > 0).then_some(suppressed),
+            "call refused"
+        );
     }
 
     /// Names this caller's use, in this session, of the upstream's credential.
@@ -264,39 +279,42 @@ impl Refusal {
             (_, Some(cause)) => cause.to_string(),
             (_, None) => text.clone(),
         };
-        let request_id = label.report(source, kind, reason.clone());
         if let Some(suppressed) = source.may_log() {
-            let (caller, upstream, item, suppressed) = (
-                &label.caller.name,
-                source.name(),
-                label.item.as_str(),
-                (suppressed > 0).then_some(suppressed),
-            );
-            tracing::info!(
-                request_id,
-                caller,
-                upstream,
-                method = label.method.name(),
-                item,
-                kind = kind.as_str(),
-                reason,
-                suppressed,
-                "call refused"
-            );
+            label.log_refusal(source.name(), kind, &reason, suppressed);
         }
+        label.report(source, kind, reason);
+        Self::held_back(request, source.name(), kind, text).about(source, kind, true)
+    }
+
+    /// Like [`governed`](Self::governed), for an item that weir serves itself.
+    #[cold]
+    pub(super) fn governed_here(
+        request: &Request<'_>,
+        item: &str,
+        kind: Kind,
+        text: String,
+    ) -> Self {
+        if let Some(suppressed) = request.gateway.log.admit() {
+            CallLabel::new(request, item).log_refusal(OWN_ORIGIN, kind, &text, suppressed);
+        }
+        Self::held_back(request, OWN_ORIGIN, kind, text).with_outcome(Outcome {
+            kind: kind.as_str(),
+            is_unspent: true,
+        })
+    }
+
+    fn held_back(request: &Request<'_>, upstream: &str, kind: Kind, text: String) -> Self {
         let retryable = !matches!(
             kind,
             Kind::PolicyDenied | Kind::InvalidArguments | Kind::SkillStale
         );
-        let data =
-            json!({ "kind": kind.as_str(), "upstream": source.name(), "retryable": retryable });
+        let data = json!({ "kind": kind.as_str(), "upstream": upstream, "retryable": retryable });
         let mut refusal = Self::new(
             StatusCode::OK,
             kind.code(),
-            format!("{text}. (request {request_id})"),
+            format!("{text}. (request {:016x})", request.serial),
         )
-        .with_data(data)
-        .about(source, kind, true);
+        .with_data(data);
         // A client that asked for a task would not take a tool's result.
         let is_for_model = request.method == Method::CallTool
             && request.envelope.task.is_none()

@@ -218,7 +218,7 @@ fn own_entries<'a>(request: &'a Request<'_>) -> impl Iterator<Item = &'a (String
         .filter(|(uri, _)| may_read_own(request, uri))
 }
 
-/// These reads pass no gate, so a rule that might hold one up denies it.
+/// These reads cannot wait for a person, so a rule that might hold one up denies it.
 fn may_read_own(request: &Request<'_>, uri: &str) -> bool {
     let subject = Subject {
         kind: Kind::Resource,

@@ -176,6 +176,15 @@ async fn an_upstreams_unset_secret_is_only_a_warning() {
     assert!(warnings[0].1.contains("UNSET"));
 }
 
+#[tokio::test]
+async fn a_rule_about_one_of_weirs_own_tools_is_said_to_have_no_effect() {
+    let rule = "[[rule]]\nid = 'r'\ndecision = 'deny'\nresource = 'mcp://weir/weir_run' #!";
+    let report = check(&upstream(rule)).await;
+    let warnings = report.findings("warning");
+    assert_eq!((report.code, warnings.len()), (0, 1));
+    assert!(warnings[0].0 == report.marked[0] && warnings[0].1.contains("`mode`"));
+}
+
 #[test]
 fn a_file_that_admits_nobody_is_an_error() {
     let output = Setup::new().check("");

@@ -82,6 +82,60 @@ async fn calls_concurrency_and_bytes_are_limited_apart_for_each_key() {
     rig.hold().await;
 }
 
+/// With one skill of the operator's, whose file is [`OWN_FILE`].
+fn with_skill(setup: Setup) -> Setup {
+    std::fs::create_dir_all(setup.path("skills/notes")).unwrap();
+    let text = format!(
+        "---\nname: notes\ndescription: x\n---\n{}",
+        "x".repeat(20_000)
+    );
+    setup.file("skills/notes/SKILL.md", &text)
+}
+
+const OWN_FILE: &str = "skill://weir/notes/SKILL.md";
+
+#[tokio::test]
+async fn a_read_of_the_operators_skills_counts_like_any_other() {
+    for measure in ["calls = 1", "bytes = '10KB'"] {
+        let config = format!(
+            "catalog.skills_dir = 'skills'\naudit.file = 'audit'\n\
+             [[rate_limit]]\nid = 'few'\n{measure}\nper = '1h'"
+        );
+        let weir = with_skill(Setup::new()).start(&config).await;
+        let client = Client::new(&weir);
+        client.read(OWN_FILE).await.result();
+        client.read(OWN_FILE).await.failure("rate_limited");
+
+        let records = || weir.setup().records("audit");
+        eventually("the records", async || records().len() == 2).await;
+        let refused = &records()[1];
+        assert_eq!(
+            json!(["resource", "decision", "rule", "outcome"].map(|key| &refused[key])),
+            json!([
+                "mcp://weir/skill://notes/SKILL.md",
+                "deny",
+                "few",
+                "rate_limited"
+            ])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_full_disk_refuses_what_weir_serves_itself_too() {
+    let setup = with_skill(Setup::new());
+    symlink("/dev/full", setup.path("audit")).unwrap();
+    let config = "audit.file = 'audit'\n[catalog]\nmode = 'search'\nskills_dir = 'skills'";
+    let weir = setup.start(config).await;
+    let client = Client::new(&weir);
+    client.read(OWN_FILE).await.result();
+    weir.logged("cannot write records", &[]).await;
+    let search = client.call_with("weir_search", r#"{"query":"x"}"#);
+    for post in [client.read(OWN_FILE), search] {
+        post.await.failure("audit_unavailable");
+    }
+}
+
 #[tokio::test]
 async fn a_caller_who_reads_nothing_does_not_starve_one_with_a_weight() {
     let rig = Rig::guarded(

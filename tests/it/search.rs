@@ -190,8 +190,48 @@ mod code {
     }
 
     #[tokio::test]
+    async fn only_a_limit_that_names_weir_counts_a_callers_scripts() {
+        let config = "[catalog]\nmode = 'code'\n\
+            [[rate_limit]]\nid = 'calls'\nconcurrent = 1\n\
+            [[rate_limit]]\nid = 'scripts'\nresource = 'mcp://weir/weir_run'\nconcurrent = 1\n";
+        let rig = Rig::guarded(Script::modern(), config, "").await;
+        let pending = run(&rig.client, "await call('a__hold'); return 1").start();
+        let call = rig.upstream.held().await;
+
+        let refused = run(&rig.client, "return 2").await;
+        assert_eq!(refused.failure("rate_limited")["upstream"], "weir");
+        let fields = [("caller", "alice"), ("item", "weir_run")];
+        let line = rig.weir.logged("call refused", &fields).await;
+        assert!(line["reason"].as_str().unwrap().contains("\"scripts\""));
+        assert_eq!(run(&rig.client.bearing(BOB), "return 3").await.said(), "3");
+        let search = rig.client.call_with("weir_search", r#"{"query":"echo"}"#);
+        assert!(search.await.said().contains("a__echo"));
+
+        call.say("done");
+        assert_eq!(pending.answer().await.said(), "1");
+        assert_eq!(run(&rig.client, "return 4").await.said(), "4");
+    }
+
+    #[tokio::test]
+    async fn an_endless_script_ends_at_its_timeout_and_frees_its_place() {
+        let config = "[budget]\nwait = '15s'\n[catalog]\nmode = 'code'\nscript_timeout = '1s'\nmax_scripts = 1";
+        let rig = Rig::new(config).await;
+        for code in [
+            "for (;;) try { for (;;); } catch {}",
+            "const again = () => { Promise.resolve().then(again) }; again(); await new Promise(() => {})",
+            "/(a+)+$/.test('a'.repeat(99) + '!')",
+            "for (;;);",
+        ] {
+            let said = run(&rig.client, code).await.said();
+            assert!(said.contains("longer than 1s"), "{code}: {said}");
+        }
+    }
+
+    /// Its timeout is the default: scripts have the lowest priority, and crawl on a busy machine.
+    #[tokio::test]
     async fn a_script_is_confined_and_bounded() {
-        let limits = "script_timeout = '2s'\nscript_memory = '8MiB'\nscript_output = '1KiB'\nscript_calls = 2\nmax_scripts = 1";
+        let limits =
+            "script_memory = '8MiB'\nscript_output = '1KiB'\nscript_calls = 2\nmax_scripts = 1";
         let rig = Rig::new(&format!(
             "[budget]\nwait = '15s'\n[catalog]\nmode = 'code'\n{limits}"
         ))
@@ -202,14 +242,8 @@ mod code {
             (reach, "[0]"),
             ("await import('os')", "could not load module"),
             ("let x = 1;\nlet = = 2", "(line 2)"),
-            ("for (;;) try { for (;;); } catch {}", "longer than 2s"),
             (
-                "const again = () => Promise.resolve().then(again, again); again(); await new Promise(() => {})",
-                "",
-            ),
-            ("/(a+)+$/.test('a'.repeat(99) + '!')", "longer than 2s"),
-            (
-                "const all = []; for (;;) all.push('x'.repeat(1e5) + all.length)",
+                "const all = []; for (;;) all.push(new ArrayBuffer(1e6))",
                 "out of memory",
             ),
             ("(function f() { f() })()", "stack"),

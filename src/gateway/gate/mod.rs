@@ -16,18 +16,20 @@ pub use self::rates::Rates;
 pub use self::terms::Terms;
 use super::account::Account;
 use super::aim::{self, Aim};
+use super::observers::Audit;
 use super::refusal::{CallLabel, Refusal};
 use super::sequel::Rewrite;
 use super::trail::Trail;
 use super::{Request, skills};
 use crate::catalog::Target;
-use crate::config::{Action, Config, Decision, Variable};
+use crate::config::{Action, Config, Decision, Measure, RateLimit, Variable};
 use crate::policy::{Docket, Prospect, Subject, Verdict, schema};
 use crate::upstream::Context;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::failure::Kind as Fault;
 use crate::wire::json;
 use crate::wire::method::{Kind, Method};
+use crate::wire::skill::OWN_ORIGIN;
 use crate::wire::tree::{self, Node};
 
 pub struct Gate {
@@ -100,7 +102,12 @@ impl Gate {
         case.describe(trail)?;
         let is_follow_up = matches!(request.method, Method::Task(_))
             || rewrite.is_some_and(|rewrite| rewrite.is_next_round);
-        self.rates.admit(&case, is_follow_up, trail)?;
+        // The call that it goes on with has been counted.
+        let applies =
+            |limit: &RateLimit| !is_follow_up || !matches!(limit.measure, Measure::Calls(_));
+        (self.rates).admit((caller, subject), applies, trail, |kind, text| {
+            case.refuse(kind, text)
+        })?;
         let needs_definition = source.config.needs_definitions()
             || docket
                 .as_ref()
@@ -156,6 +163,36 @@ impl Gate {
         }
         Ok(Passage::Open(terms.unless_plain(source)))
     }
+}
+
+/// For one of weir's own tools, or a file of the operator's skills.
+pub(super) fn pass_own(
+    request: &Request<'_>,
+    (kind, name): (Kind, &str),
+    trail: &mut Trail,
+) -> Result<(), Refusal> {
+    trail.aim(OWN_ORIGIN, name, kind == Kind::Tool);
+    let refuse = |fault, text| Refusal::governed_here(request, name, fault, text);
+    if audit(request).is_some_and(Audit::refuses_calls) {
+        return Err(refuse(Fault::AuditUnavailable, AUDIT_IS_FULL.into()));
+    }
+    if let Some(gate) = &request.snapshot.gate {
+        let subject = Subject {
+            kind,
+            upstream: OWN_ORIGIN,
+            name,
+            definition: None,
+        };
+        // Under a limit on all calls, a script would take the place that its own calls need.
+        let applies = |limit: &RateLimit| kind != Kind::Tool || limit.reach.names_own(name);
+        (gate.rates).admit((request.peer.caller, subject), applies, trail, refuse)?;
+    }
+    trail.record.decision = Some(Decision::Allow.as_str());
+    Ok(())
+}
+
+fn audit<'a>(request: &Request<'a>) -> Option<&'a Audit> {
+    request.snapshot.observers.as_ref()?.audit.as_ref()
 }
 
 /// Subscribing is reading, but has no arguments and cannot wait for a person.
@@ -216,20 +253,11 @@ struct Case<'a> {
 impl<'a> Case<'a> {
     /// Fills in the audit record, if there is to be one.
     fn describe(&self, trail: &mut Trail) -> Result<(), Refusal> {
-        let Some(audit) = self
-            .request
-            .snapshot
-            .observers
-            .as_ref()
-            .and_then(|observers| observers.audit.as_ref())
-        else {
+        let Some(audit) = audit(self.request) else {
             return Ok(());
         };
-        if audit.config.refuses_when_full && audit.journal.is_full() {
-            return Err(self.refuse(
-                Fault::AuditUnavailable,
-                "weir cannot write its audit log. The call did not run; try again later".into(),
-            ));
+        if audit.refuses_calls() {
+            return Err(self.refuse(Fault::AuditUnavailable, AUDIT_IS_FULL.into()));
         }
         if self.request.envelope.has_lookalike {
             self.arguments()?;
@@ -370,6 +398,8 @@ impl Account {
     }
 }
 
+const AUDIT_IS_FULL: &str =
+    "weir cannot write its audit log. The call did not run; try again later";
 /// Larger arguments are audited by their hash alone.
 const MAX_AUDITED: usize = 64 * 1024;
 

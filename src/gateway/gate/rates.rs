@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::Case;
+use crate::auth::Caller;
 use crate::config::{Dimension, Measure, RateLimit};
 use crate::gateway::refusal::Refusal;
 use crate::gateway::trail::Trail;
 use crate::limits::rate::{Limiter, Permit};
-use crate::policy::{Patterns, Spellings};
+use crate::policy::{Patterns, Spellings, Subject};
 use crate::store::{Fleet, Vault};
 use crate::wire::failure::Kind;
 
@@ -49,15 +49,15 @@ impl Rates {
         Self(limits.iter().map(entry).collect())
     }
 
-    /// What `is_follow_up` goes on with a call that has been counted.
+    /// Takes a permit from each limit that is about the subject and `applies`, or from none.
     pub(super) fn admit(
         &self,
-        case: &Case<'_>,
-        is_follow_up: bool,
+        (caller, subject): (&Caller, Subject<'_>),
+        applies: impl Fn(&RateLimit) -> bool,
         trail: &mut Trail,
+        refuse: impl FnOnce(Kind, String) -> Refusal,
     ) -> Result<(), Refusal> {
-        let (caller, subject, mut spellings) = (case.request.peer.caller, case.subject, None);
-
+        let mut spellings = None;
         for (limiter, patterns) in &self.0 {
             let limit = &limiter.config;
             let mut is_about = |patterns: &Patterns| {
@@ -67,7 +67,7 @@ impl Rates {
                 )
             };
             if !limit.reach.includes(&caller.roles)
-                || (is_follow_up && matches!(limit.measure, Measure::Calls(_)))
+                || !applies(limit)
                 || !patterns.as_ref().is_none_or(&mut is_about)
             {
                 continue;
@@ -94,9 +94,8 @@ impl Rates {
                         limit.id,
                         millis.div_ceil(100) as f64 / 10.0
                     );
-                    return Err(case
-                        .refuse(Kind::RateLimited, text)
-                        .with_member("retryAfterMs", millis.into()));
+                    let refusal = refuse(Kind::RateLimited, text);
+                    return Err(refusal.with_member("retryAfterMs", millis.into()));
                 }
             }
         }

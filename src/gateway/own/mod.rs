@@ -17,13 +17,13 @@ use super::downstream::Downstream;
 use super::pipe::Origin;
 use super::refusal::Refusal;
 use super::sequel::Sequel;
-use super::{Next, Request};
+use super::{Next, Request, gate};
 use crate::auth::Caller;
-use crate::config::{Config, Decision, Mode};
+use crate::config::{Config, Mode};
 use crate::policy::approval;
-use crate::wire::method::Method;
+use crate::wire::method::{Kind, Method};
 use crate::wire::revision::Era;
-use crate::wire::{input, json, reply, skill};
+use crate::wire::{input, json, reply, tree};
 
 pub struct Own {
     mode: Mode,
@@ -121,11 +121,10 @@ impl Own {
         let mode = Some(self.mode(request.peer.caller)).filter(|mode| self.offers(*mode, tool))?;
         let arguments = request.envelope.arguments.unwrap_or_default();
         if let Some(trail) = &mut client.account.trail {
-            trail.aim(skill::OWN_ORIGIN, tool.name(), true);
-            trail.record.decision = Some(Decision::Allow.as_str());
-            trail.record.arguments_sha256 = Some(crate::wire::tree::sha256(
-                crate::wire::tree::canonical(arguments),
-            ));
+            trail.record.arguments_sha256 = Some(tree::sha256(tree::canonical(arguments)));
+            if let Err(refusal) = gate::pass_own(request, (Kind::Tool, tool.name()), trail) {
+                return Some(Err(refusal));
+            }
         }
         let said = match tool {
             Tool::Call => match unwrap(request, arguments) {
