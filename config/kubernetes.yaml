@@ -1,4 +1,4 @@
-# UNTESTED: this has never been applied to a cluster.
+# UNTESTED on a node. The API server of Kubernetes 1.34 accepts it, under the restricted pod standard.
 #
 # Three replicas that share a store. It needs an image from config/Dockerfile, a Valkey or Redis
 # server, TLS in front, and a Secret named weir with WEIR_SECRET, WEIR_ADMIN_TOKEN, WEIR_TOKEN_AGENTS,
@@ -53,7 +53,10 @@ spec:
       enableServiceLinks: false
       # Above the pause before the stop and server.drain together.
       terminationGracePeriodSeconds: 40
-      securityContext: { runAsNonRoot: true, fsGroup: 10001 }
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: weir
           image: registry.example.com/weir:0.1.0
