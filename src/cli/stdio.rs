@@ -80,8 +80,9 @@ pub async fn run(path: &Path, args: Args) -> Result<()> {
     }
     let input = Input::new(config.server.max_request);
     let gateway = Gateway::new(config);
-    tokio::spawn(login::on_demand(gateway.clone()));
-    stdio::serve(gateway, args.upstream.as_deref(), input, None).await
+    let logins = login::on_demand(gateway.clone());
+    let on_use = || drop(tokio::spawn(logins));
+    stdio::serve(gateway, args.upstream.as_deref(), input, None, on_use).await
 }
 
 /// Leaves one caller in the config, who may be the anonymous one.
@@ -185,7 +186,14 @@ async fn forward(remote: Remote) -> Result<()> {
         .first()
         .map(|url| url.origin().ascii_serialization());
     tracing::info!(to = remote.socket.or(origin), "forwarding");
-    stdio::serve(Gateway::new(config), Some("weir"), input, Some(first)).await
+    stdio::serve(
+        Gateway::new(config),
+        Some("weir"),
+        input,
+        Some(first),
+        || {},
+    )
+    .await
 }
 
 impl Remote {

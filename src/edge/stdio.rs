@@ -12,16 +12,21 @@ use tokio_util::io::ReaderStream;
 
 use super::control::Stop;
 use crate::gateway::{Duplex, Gateway, Outlet, Refusal};
+use crate::wire::envelope::Envelope;
+use crate::wire::json;
 use crate::wire::lines::{self, Item};
+use crate::wire::method::Method;
 use crate::wire::rope::Rope;
 
 /// Serves the gateway's only caller until the input ends. `only` names an upstream to serve
-/// alone, and `first` is what has been read from `input` already.
+/// alone, and `first` is what has been read from `input` already. `on_use` is called at the first
+/// message that is not `server/discover`, which some clients ask of a process that they then end.
 pub async fn serve(
     gateway: Arc<Gateway>,
     only: Option<&str>,
     mut input: Input,
     first: Option<Message>,
+    on_use: impl FnOnce(),
 ) -> Result<()> {
     let mut stop = Stop::new()?;
     let snapshot = gateway.snapshot();
@@ -39,11 +44,14 @@ pub async fn serve(
     let (duplex, outlet) = Duplex::stdio(&gateway, caller, only.map(source).transpose()?)?;
 
     let read = async {
-        let mut first = first;
+        let (mut first, mut on_use) = (first, Some(on_use));
         while let Some(message) = match first.take() {
             None => input.next().await,
             first => first,
         } {
+            if let Some(on_use) = on_use.take_if(|_| !message.as_ref().is_ok_and(is_discover)) {
+                on_use();
+            }
             if let Err(refusal) = async { duplex.take(message?).await }.await {
                 duplex.refuse(refusal).await;
             }
@@ -61,6 +69,13 @@ pub async fn serve(
     gateway.close().await;
     gateway.flush(0).await;
     Ok(())
+}
+
+fn is_discover(message: &Bytes) -> bool {
+    let method = Envelope::parse(message)
+        .ok()
+        .and_then(|envelope| envelope.method);
+    method.and_then(json::string).as_deref() == Some(Method::Discover.name())
 }
 
 async fn write(mut outlet: Outlet) -> io::Result<()> {

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::support::*;
 
@@ -133,6 +134,38 @@ async fn a_child_that_never_answers_is_not_started_again_as_it_stops() {
         "{}",
         run.log
     );
+}
+
+/// The TypeScript SDK starts a process only to ask that, and ends it. Its tab would lead nowhere.
+#[tokio::test]
+async fn a_client_that_has_only_sent_discover_gets_no_browser() {
+    let (authority, setup) = (Authority::start().await, Setup::new());
+    let upstream = Upstream::start("a", authority.protect(Script::modern()));
+    setup.configure(&upstream.config("oauth = {}"));
+    let mut command = tokio::process::Command::from(setup.command("stdio"));
+    command.env("BROWSER", "/bin/true").kill_on_drop(true);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.args(["--upstream", "a"]).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut ask = async |method: &str| {
+        let line = Client::to("").ask(method).body + "\n";
+        input.write_all(line.as_bytes()).await.unwrap();
+        within("an answer", output.next_line())
+            .await
+            .unwrap()
+            .unwrap()
+    };
+
+    for _ in 0..50 {
+        assert!(ask("server/discover").await.contains("supportedVersions"));
+    }
+    assert!(upstream.requests().is_empty());
+    assert!(ask("tools/list").await.contains("needs a login"));
+    eventually("a login", async || {
+        !authority.requests("/register").is_empty()
+    })
+    .await;
 }
 
 struct Run {
