@@ -73,13 +73,10 @@ impl Fleet {
     }
 
     /// Returns how many replicas heard it.
-    pub async fn publish(&self, channel: &str, message: &[u8]) -> Result<usize, Error> {
-        self.query(
-            redis::cmd("PUBLISH")
-                .arg(self.channel(channel))
-                .arg(message),
-        )
-        .await
+    pub async fn publish(&self, channel: &str, message: Vec<u8>) -> Result<usize, Error> {
+        let mut command = redis::cmd("PUBLISH");
+        command.arg(self.channel(channel)).arg(message);
+        self.query(&command).await
     }
 
     /// The messages on these channels, until the connection is lost.
@@ -137,11 +134,11 @@ impl Fleet {
         let settings = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIMEOUT))
             .set_response_timeout(Some(TIMEOUT));
-        match self
+        let connecting = self
             .client()?
-            .get_multiplexed_async_connection_with_config(&settings)
-            .await
-        {
+            .get_multiplexed_async_connection_with_config(&settings);
+        // Boxed, or each request that waits for the lock above would hold room for a handshake.
+        match Box::pin(connecting).await {
             Ok(connection) => {
                 if failure.take().is_some() {
                     tracing::info!("store ready");

@@ -68,27 +68,30 @@ impl Gateway {
         let Some(fleet) = &self.fleet else {
             return false;
         };
-        let plain = serde_json::to_vec(&(self.replica, message)).unwrap_or_default();
-        let Ok(sealed) = self.snapshot().catalog.context().vault.seal(LABEL, plain) else {
+        let Some(sealed) = self.seal(message) else {
             return false;
         };
         fleet
-            .publish(&channel(replica), &sealed)
+            .publish(&channel(replica), sealed)
             .await
             .is_ok_and(|heard| heard > 0)
     }
 
     /// Tells all others, and does not wait for the store.
-    pub(super) fn broadcast(self: &Arc<Self>, message: impl FnOnce() -> Message) {
-        let Some(message) = self.fleet.as_ref().map(|_| message()) else {
-            return;
-        };
+    pub(super) fn broadcast(&self, message: impl FnOnce() -> Message) {
         // These pile up while the store stalls, and a client chooses their size.
-        let size = serde_json::to_vec(&message).map_or(0, |text| text.len());
-        if let Ok(place) = PLACES.try_acquire_many(size.div_ceil(1024) as u32) {
-            let gateway = self.clone();
-            tokio::spawn(async move { (gateway.send(None, &message).await, place).0 });
+        if let Some(fleet) = self.fleet.clone()
+            && let Some(sealed) = self.seal(&message())
+            && let Ok(place) = PLACES.try_acquire_many(sealed.len().div_ceil(1024) as u32)
+        {
+            tokio::spawn(async move { (fleet.publish(&channel(None), sealed).await, place).0 });
         }
+    }
+
+    fn seal(&self, message: &Message) -> Option<Vec<u8>> {
+        let plain = serde_json::to_vec(&(self.replica, message)).ok()?;
+        let snapshot = self.snapshot();
+        snapshot.catalog.context().vault.seal(LABEL, plain).ok()
     }
 
     async fn hear(self: Arc<Self>, message: Message) {
