@@ -99,7 +99,7 @@ impl Answers {
             }),
         };
         match owner {
-            Some(_) => {
+            Some(owner) => {
                 _ = gateway
                     .send(
                         owner,

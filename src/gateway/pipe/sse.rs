@@ -63,7 +63,7 @@ impl Streams {
                 "This stream has ended; open /sse again",
             )
         };
-        if let owner @ Some(_) = gateway.owner_of(stream) {
+        if let Some(owner) = gateway.owner_of(stream) {
             let headers = pass.headers.iter().filter_map(|(name, value)| {
                 Some((name.to_string(), value.to_str().ok()?.to_owned()))
             });

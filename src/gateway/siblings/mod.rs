@@ -63,8 +63,8 @@ impl Gateway {
         Some((nonce >> 96) as u32).filter(|owner| *owner != self.replica && self.fleet.is_some())
     }
 
-    /// Returns whether it was heard. Without a replica, it goes to all others.
-    pub(super) async fn send(&self, replica: Option<u32>, message: &Message) -> bool {
+    /// Returns whether it was heard.
+    pub(super) async fn send(&self, replica: u32, message: &Message) -> bool {
         let Some(fleet) = &self.fleet else {
             return false;
         };
@@ -72,7 +72,7 @@ impl Gateway {
             return false;
         };
         fleet
-            .publish(&channel(replica), sealed)
+            .publish(&channel(Some(replica)), sealed)
             .await
             .is_ok_and(|heard| heard > 0)
     }

@@ -112,7 +112,7 @@ impl Visit {
         }
         gateway
             .send(
-                Some(self.owner),
+                self.owner,
                 &Message::Waiting {
                     visit,
                     is_waiting: false,
@@ -137,7 +137,7 @@ impl Visit {
             Instant::now() + self.source.config.timeout.call,
             Instant::now() + BEAT,
         );
-        let mut is_heard = gateway.send(Some(self.owner), &self.resume).await;
+        let mut is_heard = gateway.send(self.owner, &self.resume).await;
         while is_heard && Instant::now() < expires_at {
             match client.watch(beat, pin!(replies.recv())).await {
                 Ok(Some((message, true, _))) => {
@@ -154,7 +154,7 @@ impl Visit {
             if Instant::now() >= beat {
                 is_heard = gateway
                     .send(
-                        Some(self.owner),
+                        self.owner,
                         &Message::Waiting {
                             visit: self.nonce,
                             is_waiting: true,
@@ -176,7 +176,9 @@ pub(super) async fn host(
     state: &str,
     body: String,
 ) {
-    let guest = gateway.owner_of(visit);
+    let Some(guest) = gateway.owner_of(visit) else {
+        return;
+    };
     let Some(caller) = gateway.parked.caller(caller, state) else {
         let id = crate::wire::json::get(&body, &["id"]).unwrap_or("null");
         let message = crate::gateway::input::stale_state()
